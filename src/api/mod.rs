@@ -1,0 +1,29 @@
+//! The custom resources: types, defaults and validation. `crds/` is generated from this module.
+
+mod condition;
+pub mod crds;
+mod fleet;
+mod migration;
+mod pipeline;
+mod shard;
+mod tenant;
+mod units;
+
+pub use condition::{Condition, Conditions};
+pub use fleet::*;
+pub use migration::*;
+pub use pipeline::*;
+pub use shard::*;
+pub use tenant::*;
+pub use units::{ByteSize, Period};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// What happens to stored data when its resource is deleted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum DeletionPolicy {
+    #[default]
+    Retain,
+    Delete,
+}

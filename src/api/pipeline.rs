@@ -1,0 +1,160 @@
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Conditions, Period, Resources};
+
+/// Where events come from, and how they become rows.
+#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "tenantry.dev", version = "v1alpha1", kind = "IngestPipeline", namespaced, category = "tenantry")]
+#[kube(
+    status = "IngestPipelineStatus",
+    doc = "A stream of events, the workers that take it in, and its table on every shard."
+)]
+#[kube(scale(
+    spec_replicas_path = ".spec.replicas",
+    status_replicas_path = ".status.replicas",
+    label_selector_path = ".status.selector"
+))]
+#[kube(printcolumn(name = "Table", type_ = "string", json_path = ".status.table"))]
+#[kube(printcolumn(name = "Workers", type_ = "integer", json_path = ".status.readyReplicas"))]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.id) == has(oldSelf.id)", "message": "id can't be added or removed, because the table's key would change", "fieldPath": ".id"},
+    {"rule": "!has(self.id) || !has(self.columns) || self.columns.all(c, c.name != 'id')", "message": "no column can be named id when spec.id is set", "fieldPath": ".columns"},
+]))]
+pub struct IngestPipelineSpec {
+    /// Where events come from.
+    #[serde(default)]
+    pub source: Source,
+    /// The number of workers.
+    #[serde(default = "one")]
+    #[schemars(range(max = 100))]
+    pub replicas: u32,
+    /// Each worker's CPU and memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Resources>,
+    /// The field that names an event's tenant. With a tenant's own token, events may leave it out.
+    #[serde(default = "tenant_field")]
+    pub tenant: Field,
+    /// The field that holds an event's time.
+    #[serde(default)]
+    pub time: TimeField,
+    /// The field that identifies an event. One seen again with the same tenant, time and id is stored once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<Field>,
+    /// The fields that get a column. All others are kept in the column `extra`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 250), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub columns: Vec<Column>,
+    /// The span of time in each partition, in hours or days. Immutable.
+    #[serde(default = "one_day")]
+    #[schemars(extend("x-kubernetes-validations" = [
+        {"rule": "self.matches('^[1-9][0-9]{0,3}[hd]$')", "message": "partitionInterval is a number of hours or days, such as 6h or 1d"},
+        {"rule": "self == oldSelf", "message": "partitionInterval is immutable"},
+    ]))]
+    pub partition_interval: Period,
+}
+
+fn one() -> u32 {
+    1
+}
+
+fn one_day() -> Period {
+    Period::seconds(86_400)
+}
+
+fn tenant_field() -> Field {
+    Field { from: "tenant".into() }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Source {
+    /// Events are posted to `/v1/events` on the Service `<pipeline>-ingest`, port 8080.
+    #[serde(default)]
+    pub http: HttpSource,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HttpSource {}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Field {
+    /// A path into the event, with dots between the keys.
+    #[schemars(length(min = 1, max = 256))]
+    pub from: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct TimeField {
+    /// A path into the event, with dots between the keys.
+    #[schemars(length(min = 1, max = 256))]
+    pub from: String,
+    /// `seconds`, `milliseconds`, `microseconds` or `nanoseconds` since 1970, or a strftime pattern such as `%d/%m/%Y`. Unset, RFC 3339, RFC 2822 and numbers since 1970 are told apart.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 100), regex(pattern = "^((milli|micro|nano)?seconds|.*%.*)$"))]
+    pub format: Option<String>,
+    /// The IANA zone of times that name no offset, in `timestamp` columns too.
+    #[schemars(length(min = 1, max = 64))]
+    pub time_zone: String,
+}
+
+impl Default for TimeField {
+    fn default() -> Self {
+        Self { from: "time".into(), format: None, time_zone: "UTC".into() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Column {
+    /// The column's name in SQL: lower-case letters, digits and underscores.
+    #[schemars(length(max = 63), regex(pattern = "^[a-z_][a-z0-9_]*$"), extend("x-kubernetes-validations" = [{
+        "rule": "!(self in ['tenant_id', 'time', 'extra', 'tableoid', 'xmin', 'xmax', 'cmin', 'cmax', 'ctid'])",
+        "message": "this name belongs to a column that every table has",
+    }]))]
+    pub name: String,
+    /// The column's type. It can't change once the column exists.
+    #[serde(rename = "type")]
+    pub kind: ColumnType,
+    /// A path into the event, with dots between the keys. Unset, it is the name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 256))]
+    pub from: Option<String>,
+}
+
+impl Column {
+    pub fn path(&self) -> &str {
+        self.from.as_deref().unwrap_or(&self.name)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ColumnType {
+    Text,
+    Bigint,
+    Double,
+    Numeric,
+    Boolean,
+    Timestamp,
+    Uuid,
+    Inet,
+    Json,
+}
+
+/// What the operator last saw.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct IngestPipelineStatus {
+    #[serde(flatten)]
+    pub conditions: Conditions,
+    /// The table's name on every shard.
+    pub table: Option<String>,
+    /// The number of workers.
+    pub replicas: Option<i32>,
+    /// The number of workers that take events.
+    pub ready_replicas: Option<i32>,
+    /// The label selector of the workers, for autoscalers.
+    pub selector: Option<String>,
+}

@@ -1,0 +1,145 @@
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{ByteSize, Conditions, DeletionPolicy};
+
+/// Where the database comes from, and which tenants it takes.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "tenantry.dev", version = "v1alpha1", kind = "Shard", namespaced, category = "tenantry")]
+#[kube(status = "ShardStatus", doc = "A PostgreSQL database that holds tenants.")]
+#[kube(printcolumn(name = "Role", type_ = "string", json_path = ".spec.role"))]
+#[kube(printcolumn(name = "Tenants", type_ = "integer", json_path = ".status.tenants"))]
+#[kube(printcolumn(name = "Size", type_ = "string", json_path = ".status.size"))]
+#[serde(rename_all = "camelCase", default)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "!(has(self.managed) && has(self.external))", "message": "set managed or external, not both"},
+    {"rule": "has(self.external) == has(oldSelf.external)", "message": "a shard can't change between managed and external; add a new one and drain this one"},
+]))]
+pub struct ShardSpec {
+    /// `Pooled` shards are shared and take new tenants. A `Dedicated` one is for a single tenant.
+    pub role: ShardRole,
+    /// The operator runs PostgreSQL in the cluster: one primary, no backup. This is the default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub managed: Option<Managed>,
+    /// You run PostgreSQL, and the operator uses one database in it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub external: Option<External>,
+    /// Take no new tenants.
+    pub unschedulable: bool,
+    /// Take no new tenants, and move the present ones off.
+    pub drain: bool,
+    /// `Delete` removes a managed shard's volume and Secret with it. `Retain` keeps them for a later Shard of this name.
+    pub deletion_policy: DeletionPolicy,
+}
+
+impl ShardSpec {
+    /// The managed settings, unless the shard is external.
+    pub fn managed(&self) -> Option<Managed> {
+        self.external.is_none().then(|| self.managed.clone().unwrap_or_default())
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ShardRole {
+    #[default]
+    Pooled,
+    Dedicated,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Managed {
+    /// The shard's volume.
+    pub storage: Storage,
+    /// The volume's storage class. Unset, it is the cluster's default. It counts only when the volume is created.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub storage_class_name: Option<String>,
+    /// An image that behaves as the official `postgres` one. Unset, it is the chart's `postgresImage`, which is `postgres:18`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// The container's CPU and memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Resources>,
+    /// PostgreSQL settings. A change restarts the shard.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = 100, "x-kubernetes-validations" = [{
+        "rule": "!['wal_level', 'port', 'listen_addresses', 'data_directory', 'fsync'].exists(name, name in self)",
+        "message": "parameters can't set wal_level, port, listen_addresses, data_directory or fsync",
+    }]))]
+    pub parameters: BTreeMap<String, Quantity>,
+    /// Where the pod may run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scheduling: Option<Scheduling>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Storage {
+    /// The volume's size. It can grow where the storage class allows that; it never shrinks.
+    pub size: ByteSize,
+}
+
+impl Default for Storage {
+    fn default() -> Self {
+        Self { size: ByteSize::gibibytes(10) }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Resources {
+    /// What the container is guaranteed, as in a pod.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub requests: BTreeMap<String, Quantity>,
+    /// The most that the container may use, as in a pod.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub limits: BTreeMap<String, Quantity>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Scheduling {
+    /// Labels that the node must have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_selector: Option<BTreeMap<String, String>>,
+    /// Taints that the pod tolerates.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tolerations: Option<Vec<k8s_openapi::api::core::v1::Toleration>>,
+    /// The pod's PriorityClass.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority_class_name: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct External {
+    /// A Secret in this namespace whose key `uri` is an administrator's `postgresql://` URI.
+    pub secret_ref: SecretRef,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SecretRef {
+    /// The Secret's name.
+    #[schemars(length(min = 1, max = 253), regex(pattern = r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
+    pub name: String,
+}
+
+/// What the operator last saw.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ShardStatus {
+    #[serde(flatten)]
+    pub conditions: Conditions,
+    /// How many tenants the shard owns, counting those whose rows were retained.
+    pub tenants: Option<u32>,
+    /// The database's size on disk, to two digits.
+    pub size: Option<String>,
+    /// PostgreSQL's version.
+    pub version: Option<String>,
+    /// Tells this database from any other, even one at the same address.
+    pub database_id: Option<String>,
+}

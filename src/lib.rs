@@ -1,0 +1,9 @@
+//! Tenantry: multi-tenant analytics on PostgreSQL, run by a Kubernetes operator.
+//! `docs/development.md` has the map of these modules.
+
+pub mod api;
+pub mod policy;
+pub mod routing;
+pub mod schema;
+pub mod store;
+pub mod telemetry;

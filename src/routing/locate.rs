@@ -1,0 +1,82 @@
+//! Asks every shard, and believes the highest epoch.
+
+use std::collections::HashMap;
+
+use futures::future::join_all;
+
+use crate::store::{Database, Result, ownership, ownership::Ownership};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Whereabouts {
+    /// The owner's own row.
+    At(Ownership),
+    /// This shard was given the tenant, and doesn't show it yet.
+    Bound(String),
+    /// This shard didn't answer, and may have the tenant.
+    Hidden(String),
+    /// Every shard answered, and none has heard of it.
+    Unknown,
+}
+
+/// The whereabouts of each id, in order. `missing` are the fleet's shards that can't be asked.
+pub async fn locate(shards: &[Database], mut missing: Vec<String>, tenant_ids: &[&str]) -> Vec<Whereabouts> {
+    async fn ask(shard: &Database, tenant_ids: &[&str]) -> Result<Vec<Ownership>> {
+        ownership::find(&shard.session().await?, tenant_ids).await
+    }
+    let answers = join_all(shards.iter().map(|shard| ask(shard, tenant_ids))).await;
+    let mut claims = HashMap::<String, Vec<(&str, Ownership)>>::new();
+    for (database, answer) in shards.iter().zip(answers) {
+        match answer {
+            Ok(rows) => rows
+                .into_iter()
+                .for_each(|row| claims.entry(row.tenant_id.clone()).or_default().push((&database.shard, row))),
+            Err(_) => missing.push(database.shard.clone()),
+        }
+    }
+    tenant_ids.iter().map(|id| judge(claims.get(*id).map_or(&[], Vec::as_slice), &missing)).collect()
+}
+
+fn judge(claims: &[(&str, Ownership)], missing: &[String]) -> Whereabouts {
+    match claims.iter().max_by_key(|(shard, row)| (row.epoch, row.owner == *shard)) {
+        Some((shard, row)) if row.owner == *shard => Whereabouts::At(row.clone()),
+        Some((_, row)) if missing.contains(&row.owner) => Whereabouts::Hidden(row.owner.clone()),
+        Some((_, row)) => Whereabouts::Bound(row.owner.clone()),
+        None => missing.first().cloned().map_or(Whereabouts::Unknown, Whereabouts::Hidden),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn row(owner: &str, epoch: i64) -> Ownership {
+        let (tenant_id, key) = Default::default();
+        Ownership {
+            tenant_id,
+            key,
+            owner: owner.into(),
+            epoch,
+            move_id: None,
+            marker: 0,
+            promotions: 0,
+            moved_at: None,
+            active: true,
+        }
+    }
+
+    #[test]
+    fn a_restored_shard_loses_to_a_later_epoch() {
+        assert_eq!(judge(&[("a", row("a", 1)), ("b", row("b", 3))], &[]), Whereabouts::At(row("b", 3)));
+    }
+
+    #[test]
+    fn between_commit_and_delivery_nobody_owns_the_tenant() {
+        assert_eq!(judge(&[("a", row("b", 3)), ("b", row("a", 2))], &[]), Whereabouts::Bound("b".into()));
+    }
+
+    #[test]
+    fn a_tenant_is_unknown_only_when_every_shard_answered() {
+        assert_eq!(judge(&[], &["b".into()]), Whereabouts::Hidden("b".into()));
+        assert_eq!(judge(&[], &[]), Whereabouts::Unknown);
+    }
+}

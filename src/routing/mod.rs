@@ -1,0 +1,7 @@
+//! Tenant to shard, read from the shards' ownership rows.
+
+mod locate;
+mod router;
+
+pub use locate::{Whereabouts, locate};
+pub use router::{Link, Route, Router};

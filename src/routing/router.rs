@@ -1,0 +1,218 @@
+//! A worker's view of the fleet. It learns of shards from the shards themselves, so it needs
+//! neither the operator nor the Kubernetes API.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use futures::future::join_all;
+use parking_lot::RwLock;
+use tracing::{info, warn};
+
+use super::{Whereabouts, locate};
+use crate::store::{Database, Error, HOME, Login, Result, members, members::Members, ownership};
+
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const POLL_TIMEOUT: Duration = Duration::from_secs(10);
+const SESSIONS_PER_SHARD: usize = 5;
+
+/// One shard, and whether it answered when last asked.
+pub struct Link {
+    pub database: Database,
+    up: AtomicBool,
+}
+
+impl Link {
+    pub fn is_up(&self) -> bool {
+        self.up.load(Ordering::Relaxed)
+    }
+}
+
+#[derive(Clone)]
+pub enum Route {
+    To(Arc<Link>),
+    /// The tenant is between two shards for a moment.
+    Wait,
+    /// This shard is needed and doesn't answer.
+    Down(String),
+    /// No Tenant has this id.
+    Unknown,
+}
+
+pub struct Router {
+    password: String,
+    application: String,
+    members: RwLock<Members>,
+    links: RwLock<BTreeMap<String, Arc<Link>>>,
+    owners: RwLock<HashMap<String, Arc<Link>>>,
+}
+
+impl Router {
+    pub fn new(password: String, application: String) -> Arc<Self> {
+        Arc::new(Self {
+            password,
+            application,
+            members: RwLock::default(),
+            links: RwLock::default(),
+            owners: RwLock::default(),
+        })
+    }
+
+    pub fn any_shard_is_up(&self) -> bool {
+        self.links.read().values().any(|link| link.is_up())
+    }
+
+    /// Takes in a list of shards, from any source, and connects to those that are new.
+    pub fn learn(self: &Arc<Self>, news: Members) {
+        let mut members = self.members.write();
+        members.merge(news);
+        let mut links = self.links.write();
+        let before = links.len();
+        links.retain(|name, link| members.get(name).is_some_and(|member| member.address == link.database.address));
+        if links.len() < before {
+            self.owners.write().clear();
+        }
+        for (name, member) in members.serving().filter(|(name, _)| !links.contains_key(*name)).collect::<Vec<_>>() {
+            let login = Login { user: member.address.roles().workers, password: self.password.clone() };
+            match Database::new(name, member.address.clone(), login, &self.application, SESSIONS_PER_SHARD) {
+                Ok(database) => {
+                    // Presumed up, so that its first tenant isn't refused before it has been tried.
+                    let link = Arc::new(Link { database, up: AtomicBool::new(before > 0) });
+                    tokio::spawn(watch(Arc::downgrade(self), Arc::downgrade(&link)));
+                    links.insert(name.clone(), link);
+                }
+                Err(error) => warn!(shard = name, %error, "can't use the shard's address"),
+            }
+        }
+    }
+
+    /// A route for each id, in order. Only ids that aren't cached cost a query.
+    pub async fn route(self: &Arc<Self>, tenant_ids: &[&str]) -> Vec<Route> {
+        let mut routes: Vec<_> = {
+            let owners = self.owners.read();
+            tenant_ids.iter().map(|id| owners.get(*id).cloned().map_or(Route::Unknown, Route::To)).collect()
+        };
+        self.look_up(tenant_ids, &mut routes, |route| matches!(route, Route::Unknown)).await;
+        // A tenant may be on a shard that joined since the last poll.
+        let is_lost = |route: &Route| matches!(route, Route::Unknown | Route::Wait);
+        if routes.iter().any(is_lost) && self.refresh().await {
+            self.look_up(tenant_ids, &mut routes, is_lost).await;
+        }
+        // A cached owner that is down may have given the tenant away since.
+        self.look_up(tenant_ids, &mut routes, |route| matches!(route, Route::To(link) if !link.is_up())).await;
+        routes
+    }
+
+    /// Drops a cached route that its shard refused.
+    pub fn forget(&self, tenant_id: &str) {
+        self.owners.write().remove(tenant_id);
+    }
+
+    /// The tenant that has this token. An error names a shard that might have known it.
+    pub async fn authenticate(self: &Arc<Self>, token_hash: &[u8]) -> Result<Option<String>, String> {
+        match self.find_token(token_hash).await {
+            Ok(None) if self.refresh().await => self.find_token(token_hash).await,
+            found => found,
+        }
+    }
+
+    async fn find_token(&self, token_hash: &[u8]) -> Result<Option<String>, String> {
+        let (shards, mut missing) = self.shards();
+        let answers = join_all(
+            shards.iter().map(|shard| async { ownership::by_token(&shard.session().await?, token_hash).await }),
+        )
+        .await;
+        let mut found = Vec::new();
+        for (database, answer) in shards.iter().zip(answers) {
+            match answer {
+                Ok(tenants) => found.extend(tenants),
+                Err(_) => missing.push(database.shard.clone()),
+            }
+        }
+        found.sort();
+        found.dedup();
+        match found.as_slice() {
+            [only] => Ok(Some(only.clone())),
+            [] => missing.pop().map_or(Ok(None), Err),
+            // Two tenants with one token would write as each other, so it works for neither.
+            _ => Ok(None),
+        }
+    }
+
+    async fn look_up(&self, tenant_ids: &[&str], routes: &mut [Route], needs_it: impl Fn(&Route) -> bool) {
+        let (ids, routes): (Vec<_>, Vec<_>) =
+            tenant_ids.iter().copied().zip(routes).filter(|(_, route)| needs_it(route)).unzip();
+        if ids.is_empty() {
+            return;
+        }
+        let (shards, missing) = self.shards();
+        let found = locate(&shards, missing, &ids).await;
+        let (links, mut owners) = (self.links.read(), self.owners.write());
+        for ((id, route), whereabouts) in ids.into_iter().zip(routes).zip(found) {
+            *route = match whereabouts {
+                Whereabouts::At(row) if row.active || id == HOME => match links.get(&row.owner) {
+                    Some(link) => {
+                        owners.insert(id.into(), link.clone());
+                        Route::To(link.clone())
+                    }
+                    None => Route::Wait,
+                },
+                Whereabouts::At(_) | Whereabouts::Unknown => Route::Unknown,
+                Whereabouts::Bound(_) => Route::Wait,
+                Whereabouts::Hidden(shard) => Route::Down(shard),
+            };
+        }
+    }
+
+    /// The shards that are up, and the names of the others.
+    fn shards(&self) -> (Vec<Database>, Vec<String>) {
+        let links = self.links.read();
+        let up = links.values().filter(|link| link.is_up()).map(|link| link.database.clone());
+        (up.collect(), links.iter().filter(|(_, link)| !link.is_up()).map(|(name, _)| name.clone()).collect())
+    }
+
+    /// Reads the list of shards now. True if it changed.
+    async fn refresh(self: &Arc<Self>) -> bool {
+        let before = self.members.read().clone();
+        for news in join_all(self.shards().0.iter().map(poll)).await.into_iter().flatten() {
+            self.learn(news);
+        }
+        *self.members.read() != before
+    }
+}
+
+async fn poll(database: &Database) -> Result<Members> {
+    let asked = tokio::time::timeout(POLL_TIMEOUT, async { members::read(&database.session().await?).await }).await;
+    asked.unwrap_or_else(|_| {
+        Err(Error::Unreachable { shard: database.shard.clone(), cause: "it doesn't answer".into() })
+    })
+}
+
+/// Polls one shard until it leaves the fleet. The polls also show a mover that this worker reaches it.
+async fn watch(router: Weak<Router>, link: Weak<Link>) {
+    let mut reported_up = None;
+    while let (Some(router), Some(link)) = (router.upgrade(), link.upgrade()) {
+        let shard = &link.database.shard;
+        if !router.links.read().get(shard).is_some_and(|current| Arc::ptr_eq(current, &link)) {
+            return;
+        }
+        let answer = poll(&link.database).await;
+        link.up.store(answer.is_ok(), Ordering::Relaxed);
+        let is_news = reported_up.replace(answer.is_ok()) != Some(answer.is_ok());
+        match answer {
+            Ok(members) => router.learn(members),
+            Err(error) if is_news => warn!(shard, %error, "shard is down"),
+            Err(_) => {}
+        }
+        if is_news && link.is_up() {
+            info!(shard, "shard is up");
+        }
+        link.database.shrink();
+        tokio::time::sleep(if link.is_up() { POLL_INTERVAL } else { POLL_INTERVAL / 5 }).await;
+    }
+}

@@ -1,0 +1,76 @@
+//! A tenant's credentials and limits, which travel with its rows.
+
+use std::time::Duration;
+
+use postgres_protocol::password::scram_sha_256;
+use sha2::{Digest, Sha256};
+
+use super::{Result, Session, fence};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Account {
+    /// The Tenant that it belongs to. None once that was deleted and the rows retained.
+    pub holder: Option<String>,
+    pub active: bool,
+    pub suspended: bool,
+    pub token_hash: Vec<u8>,
+    pub password_hash: Vec<u8>,
+    pub connections: i32,
+    pub timeout: Duration,
+    pub ingest_rate: Option<i32>,
+}
+
+/// Tokens and passwords are long and random, so a plain hash hides them.
+pub fn hash(secret: &str) -> Vec<u8> {
+    Sha256::digest(secret).to_vec()
+}
+
+pub async fn get(db: &Session, tenant_id: &str) -> Result<Option<Account>> {
+    let sql = "SELECT holder, active, suspended, token_hash, password_hash, connections, timeout_ms, ingest_rate
+        FROM tenantry.accounts WHERE tenant_id = $1";
+    let row = db.query_opt(&db.prepare_cached(sql).await?, &[&tenant_id]).await?;
+    Ok(row.map(|row| Account {
+        holder: row.get(0),
+        active: row.get(1),
+        suspended: row.get(2),
+        token_hash: row.get(3),
+        password_hash: row.get(4),
+        connections: row.get(5),
+        timeout: Duration::from_millis(row.get::<_, i64>(6) as u64),
+        ingest_rate: row.get(7),
+    }))
+}
+
+pub async fn put(db: &mut Session, tenant_id: &str, account: &Account, password: &str) -> Result<()> {
+    let verifier = scram_sha_256(password.as_bytes());
+    let tx = db.transaction().await?;
+    fence::enter(&tx, tenant_id).await?;
+    tx.execute(
+        "INSERT INTO tenantry.accounts AS a VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
+         ON CONFLICT (tenant_id) DO UPDATE SET holder = $2, active = $3, suspended = $4, token_hash = $5, password_hash = $6,
+            verifier = CASE WHEN a.password_hash = $6 THEN a.verifier ELSE $7 END, connections = $8, timeout_ms = $9, ingest_rate = $10",
+        &[
+            &tenant_id,
+            &account.holder,
+            &account.active,
+            &account.suspended,
+            &account.token_hash,
+            &account.password_hash,
+            &verifier,
+            &account.connections,
+            &(account.timeout.as_millis() as i64),
+            &account.ingest_rate,
+        ],
+    )
+    .await?;
+    Ok(tx.commit().await?)
+}
+
+/// Ends the token and the password. `holder` is the Tenant that may have the rows back without `adopt`.
+pub async fn revoke(db: &mut Session, tenant_id: &str, holder: Option<&str>) -> Result<()> {
+    let tx = db.transaction().await?;
+    fence::enter(&tx, tenant_id).await?;
+    tx.execute("UPDATE tenantry.accounts SET active = false, holder = $2 WHERE tenant_id = $1", &[&tenant_id, &holder])
+        .await?;
+    Ok(tx.commit().await?)
+}

@@ -1,0 +1,30 @@
+//! Every SQL statement, in a file for each concern.
+
+pub mod accounts;
+pub mod arrivals;
+pub mod checksum;
+mod connection;
+pub mod departures;
+mod error;
+pub mod fence;
+pub mod install;
+pub mod load;
+pub mod logins;
+pub mod members;
+pub mod ownership;
+pub mod partitions;
+pub mod publications;
+pub mod purge;
+pub mod requirements;
+pub mod sessions;
+pub mod subscriptions;
+pub mod tables;
+mod tls;
+pub mod writes;
+
+pub use connection::{Address, Database, Login, Roles, Session, Transaction, parse_uri};
+pub use error::{Error, Result};
+use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
+
+/// The tenant id that owns dead letters with no known tenant. It moves as any tenant does.
+pub const HOME: &str = "";

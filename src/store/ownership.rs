@@ -1,0 +1,123 @@
+//! Ownership rows: which shard a tenant belongs to, by that shard's own word.
+
+use jiff::Timestamp;
+use tokio_postgres::Row;
+
+use super::{Database, Error, Result, Session, Transaction};
+
+const COLUMNS: &str =
+    "o.tenant_id, o.key, o.owner, o.epoch, o.move_id, o.marker, o.promotions, o.moved_at, coalesce(a.active, false)
+    FROM tenantry.ownership o LEFT JOIN tenantry.accounts a USING (tenant_id)";
+
+/// What one shard believes. A shard that lost the tenant keeps the row, naming the next owner.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ownership {
+    pub tenant_id: String,
+    /// Names the tenant wherever other tenants can look: roles, slots, publications.
+    pub key: String,
+    pub owner: String,
+    /// Rises with each claim, cutover and withdrawal.
+    pub epoch: i64,
+    pub move_id: Option<String>,
+    pub marker: i64,
+    pub promotions: u32,
+    pub moved_at: Option<Timestamp>,
+    /// Whether a Tenant stands behind the rows.
+    pub active: bool,
+}
+
+impl From<&Row> for Ownership {
+    fn from(row: &Row) -> Self {
+        Self {
+            tenant_id: row.get(0),
+            key: row.get(1),
+            owner: row.get(2),
+            epoch: row.get(3),
+            move_id: row.get(4),
+            marker: row.get(5),
+            promotions: row.get::<_, i32>(6) as u32,
+            moved_at: row.get(7),
+            active: row.get(8),
+        }
+    }
+}
+
+pub async fn find(db: &Session, tenant_ids: &[&str]) -> Result<Vec<Ownership>> {
+    let statement = db.prepare_cached(&format!("SELECT {COLUMNS} WHERE o.tenant_id = ANY ($1)")).await?;
+    Ok(db.query(&statement, &[&tenant_ids]).await?.iter().map(Ownership::from).collect())
+}
+
+pub async fn get(db: &Session, tenant_id: &str) -> Result<Option<Ownership>> {
+    Ok(find(db, &[tenant_id]).await?.pop())
+}
+
+/// The tenants that this shard owns.
+pub async fn owned(db: &Session) -> Result<Vec<Ownership>> {
+    let statement =
+        db.prepare_cached(&format!("SELECT {COLUMNS} WHERE o.owner = (SELECT name FROM tenantry.shard)")).await?;
+    Ok(db.query(&statement, &[]).await?.iter().map(Ownership::from).collect())
+}
+
+/// The active tenants that have this token. A copy that is being moved answers too, so that a
+/// token works in the moment when no shard is the owner. Writes still need the owner's consent.
+pub async fn by_token(db: &Session, token_hash: &[u8]) -> Result<Vec<String>> {
+    let sql = "SELECT tenant_id FROM tenantry.ownership JOIN tenantry.accounts USING (tenant_id)
+        WHERE token_hash = $1 AND active AND (owner = (SELECT name FROM tenantry.shard) OR move_id IS NOT NULL AND marker > 0)";
+    Ok(db.query(&db.prepare_cached(sql).await?, &[&token_hash]).await?.iter().map(|row| row.get(0)).collect())
+}
+
+/// Holds off placements and index changes on this shard until the transaction ends.
+pub(super) async fn lock_shard(tx: &Transaction<'_>) -> Result<()> {
+    Ok(tx.batch_execute("SELECT FROM tenantry.shard FOR NO KEY UPDATE").await?)
+}
+
+/// Gives a tenant that no shard knows to `chosen`. `fleet` is every shard, in the order of their
+/// names. All are locked meanwhile, so two operators can't each pick one.
+pub async fn place(fleet: &[Database], chosen: &str, tenant_id: &str) -> Result<()> {
+    let mut sessions = Vec::new();
+    for database in fleet {
+        sessions.push(database.session().await?);
+    }
+    let mut locks = Vec::new();
+    for session in &mut sessions {
+        let tx = session.transaction().await?;
+        lock_shard(&tx).await?;
+        let known = tx.query_opt("SELECT FROM tenantry.ownership WHERE tenant_id = $1", &[&tenant_id]).await?;
+        Error::unless(known.is_none())?;
+        locks.push(tx);
+    }
+    let tx = locks.swap_remove(fleet.iter().position(|database| database.shard == chosen).ok_or(Error::Stale)?);
+    super::tables::restore_indexes(&tx).await?;
+    tx.execute(
+        "WITH fence AS (INSERT INTO tenantry.fences (tenant_id) VALUES ($1) ON CONFLICT DO NOTHING)
+         INSERT INTO tenantry.ownership (tenant_id, owner) SELECT $1, name FROM tenantry.shard",
+        &[&tenant_id],
+    )
+    .await?;
+    Ok(tx.commit().await?)
+}
+
+/// Removes the note that the tenant went elsewhere, unless a move is still cleaning up after it.
+pub async fn forget_tenant(db: &Session, tenant_id: &str) -> Result<()> {
+    let moving = "SELECT FROM tenantry.departures WHERE tenant_id = $1 AND finished_at IS NULL";
+    if !db.query(moving, &[&tenant_id]).await?.is_empty() {
+        return Err(Error::Blocked("a move of the tenant is still cleaning up".into()));
+    }
+    db.execute(
+        "DELETE FROM tenantry.ownership WHERE tenant_id = $1 AND owner <> (SELECT name FROM tenantry.shard)",
+        &[&tenant_id],
+    )
+    .await?;
+    Ok(())
+}
+
+/// Removes every note that a tenant went to a shard which is lost. No events are deleted.
+pub async fn forget_shard(db: &Session, lost: &str) -> Result<()> {
+    db.execute(
+        "WITH notes AS (DELETE FROM tenantry.ownership WHERE owner = $1 AND owner <> (SELECT name FROM tenantry.shard) RETURNING tenant_id)
+         DELETE FROM tenantry.accounts WHERE tenant_id IN (SELECT tenant_id FROM notes)",
+        &[&lost],
+    )
+    .await?;
+    Ok(())
+}

@@ -1,0 +1,54 @@
+//! Deleting one tenant's rows in batches. Each caller guards every batch in its own way.
+
+use jiff::Timestamp;
+
+use super::{Error, Result, Session, Transaction, tables};
+
+const BATCH_ROWS: i64 = 20_000;
+
+/// Where the last batch ended, so that the next doesn't walk over its dead index entries.
+#[derive(Default)]
+pub struct Cursor(Option<(String, Timestamp)>);
+
+/// Deletes some of the tenant's rows. True once none is left but the ownership row.
+pub(super) async fn batch(tx: &Transaction<'_>, tenant_id: &str, cursor: &mut Cursor) -> Result<bool> {
+    let mut names: Vec<_> = tables::list(tx).await?.iter().map(tables::qualified).collect();
+    names.push("tenantry.dead_letters".into());
+    for name in names {
+        let after = cursor.0.as_ref().filter(|(table, _)| *table == name).map(|(_, time)| *time);
+        let range = "tenant_id = $1 AND time >= coalesce($2::timestamptz, '-infinity')";
+        let find_end = format!("SELECT time FROM {name} WHERE {range} ORDER BY time OFFSET {BATCH_ROWS} LIMIT 1");
+        if let Some(end) = tx.query_opt(&find_end, &[&tenant_id, &after]).await? {
+            let end: Timestamp = end.get(0);
+            tx.execute(&format!("DELETE FROM {name} WHERE {range} AND time <= $3"), &[&tenant_id, &after, &end])
+                .await?;
+            cursor.0 = Some((name, end));
+            return Ok(false);
+        }
+        // With no lower bound, so that nothing depends on the cursor being right.
+        tx.execute(&format!("DELETE FROM {name} WHERE tenant_id = $1"), &[&tenant_id]).await?;
+    }
+    for name in ["accounts", "partition_budgets"] {
+        tx.execute(&format!("DELETE FROM tenantry.{name} WHERE tenant_id = $1"), &[&tenant_id]).await?;
+    }
+    Ok(true)
+}
+
+/// One batch of erasing a revoked tenant from its owner. True once nothing of it is left.
+pub async fn erase(db: &mut Session, tenant_id: &str, cursor: &mut Cursor) -> Result<bool> {
+    let tx = db.transaction().await?;
+    tx.execute("SELECT FROM tenantry.fences WHERE tenant_id = $1 FOR UPDATE", &[&tenant_id]).await?;
+    let guard = "SELECT FROM tenantry.ownership o
+        WHERE tenant_id = $1 AND owner = (SELECT name FROM tenantry.shard) AND move_id IS NULL
+            AND NOT EXISTS (SELECT FROM tenantry.accounts a WHERE a.tenant_id = o.tenant_id AND a.active)
+        FOR UPDATE";
+    Error::unless(tx.query_opt(guard, &[&tenant_id]).await?.is_some())?;
+    let done = batch(&tx, tenant_id, cursor).await?;
+    if done {
+        for name in ["fences", "departures", "ownership"] {
+            tx.execute(&format!("DELETE FROM tenantry.{name} WHERE tenant_id = $1"), &[&tenant_id]).await?;
+        }
+    }
+    tx.commit().await?;
+    Ok(done)
+}
