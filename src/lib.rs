@@ -2,6 +2,7 @@
 //! `docs/development.md` has the map of these modules.
 
 pub mod api;
+pub mod ingest;
 pub mod policy;
 pub mod routing;
 pub mod schema;

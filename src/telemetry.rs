@@ -1,14 +1,18 @@
 //! What every long-running process has: logs, probes, metrics and a graceful stop.
 
-use std::sync::Arc;
+use std::{net::SocketAddr, sync::Arc};
 
+use anyhow::Context;
 use axum::{
     Router,
     http::{StatusCode, header::CONTENT_TYPE},
     routing::get,
 };
 use prometheus_client::{encoding::text::encode, registry::Registry};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
@@ -18,8 +22,16 @@ pub fn start_logging() {
     tracing_subscriber::fmt().json().flatten_event(true).with_env_filter(filter).init();
 }
 
-/// `/healthz`, `/readyz` and `/metrics`.
-pub fn routes(registry: Registry, is_ready: impl Fn() -> bool + Clone + Send + Sync + 'static) -> Router {
+pub async fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("listening on {address}"))
+}
+
+/// Serves `/healthz`, `/readyz` and `/metrics` in the background.
+pub async fn serve(
+    address: SocketAddr,
+    registry: Registry,
+    is_ready: impl Fn() -> bool + Clone + Send + Sync + 'static,
+) -> anyhow::Result<()> {
     let registry = Arc::new(registry);
     let metrics = move || async move {
         let mut text = String::new();
@@ -27,7 +39,12 @@ pub fn routes(registry: Registry, is_ready: impl Fn() -> bool + Clone + Send + S
         Ok::<_, StatusCode>(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
     };
     let ready = move || async move { if is_ready() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE } };
-    Router::new().route("/healthz", get(StatusCode::OK)).route("/readyz", get(ready)).route("/metrics", get(metrics))
+    let routes = Router::new()
+        .route("/healthz", get(StatusCode::OK))
+        .route("/readyz", get(ready))
+        .route("/metrics", get(metrics));
+    tokio::spawn(axum::serve(listen(address).await?, routes).into_future());
+    Ok(())
 }
 
 /// Cancelled by SIGTERM or SIGINT.

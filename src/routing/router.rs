@@ -67,6 +67,10 @@ impl Router {
         self.links.read().values().any(|link| link.is_up())
     }
 
+    pub fn every_shard_is_up(&self) -> bool {
+        self.links.read().values().all(|link| link.is_up())
+    }
+
     /// Takes in a list of shards, from any source, and connects to those that are new.
     pub fn learn(self: &Arc<Self>, news: Members) {
         let mut members = self.members.write();

@@ -117,7 +117,7 @@ impl Database {
             .tcp_user_timeout(Duration::from_secs(15));
         let manager = Manager::from_config(
             config,
-            tls::connector(),
+            tls::connector().map_err(|error| Error::Blocked(error.to_string()))?,
             ManagerConfig { recycling_method: RecyclingMethod::Verified },
         );
         let pool = Pool::builder(manager)

@@ -10,10 +10,12 @@ use rustls::{
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-pub fn connector() -> MakeRustlsConnect {
-    let verifier = AnyCertificate(ring::default_provider().signature_verification_algorithms);
-    let config = ClientConfig::builder().dangerous().with_custom_certificate_verifier(Arc::new(verifier));
-    MakeRustlsConnect::new(config.with_no_client_auth())
+pub fn connector() -> Result<MakeRustlsConnect, Error> {
+    #[expect(deprecated, reason = "the Kubernetes client uses ring, and one provider is enough")]
+    let provider = Arc::new(ring::default_provider());
+    let verifier = Arc::new(AnyCertificate(provider.signature_verification_algorithms));
+    let config = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    Ok(MakeRustlsConnect::new(config.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth()))
 }
 
 #[derive(Debug)]

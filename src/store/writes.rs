@@ -21,8 +21,6 @@ pub enum Verdict {
     Elsewhere,
     /// Its Tenant was deleted.
     Inactive,
-    /// It has passed its ingest rate, for this long.
-    Limited(Duration),
     /// Admitted, and with that it has used up its ingest rate for this long.
     Charged(Duration),
 }
@@ -51,7 +49,6 @@ pub async fn begin(
         let verdict = match row.get(1) {
             "fenced" => Verdict::Fenced,
             "inactive" => Verdict::Inactive,
-            "limited" => Verdict::Limited(wait),
             "charged" => Verdict::Charged(wait),
             _ => Verdict::Elsewhere,
         };

@@ -179,24 +179,19 @@ BEGIN
         LEFT JOIN tenantry.ownership o ON o.tenant_id = h.id
         LEFT JOIN tenantry.accounts a ON a.tenant_id = h.id
         WHERE o.owner IS DISTINCT FROM me OR (h.id <> '' AND a.active IS NOT TRUE) OR a.ingest_rate IS NOT NULL
+        ORDER BY h.id COLLATE "C"
     LOOP
         IF candidate.owner IS DISTINCT FROM me THEN
             RETURN QUERY SELECT candidate.id, 'elsewhere', 0::double precision;
         ELSIF candidate.active IS NOT TRUE THEN
             RETURN QUERY SELECT candidate.id, 'inactive', 0::double precision;
         ELSE
-            -- A batch is let in whole and paid for afterwards, with one second of credit.
-            UPDATE tenantry.fences
+            -- Paid for afterwards, with one second of credit. Workers refuse the next request whole.
+            RETURN QUERY UPDATE tenantry.fences
             SET spent_until = greatest(spent_until, clock_timestamp() - interval '1s')
                 + make_interval(secs => events[array_position(tenants, candidate.id)]::float8 / candidate.ingest_rate)
-            WHERE tenant_id = (
-                SELECT tenant_id FROM tenantry.fences
-                WHERE tenant_id = candidate.id AND spent_until <= clock_timestamp()
-                FOR NO KEY UPDATE SKIP LOCKED);
-            RETURN QUERY
-            SELECT candidate.id, CASE WHEN FOUND THEN 'charged' ELSE 'limited' END,
-                extract(epoch FROM greatest(spent_until, clock_timestamp()) - clock_timestamp())::double precision
-            FROM tenantry.fences WHERE tenant_id = candidate.id;
+            WHERE tenant_id = candidate.id
+            RETURNING candidate.id::text COLLATE "default", 'charged', extract(epoch FROM spent_until - clock_timestamp())::double precision;
         END IF;
     END LOOP;
 END $$;

@@ -1,0 +1,140 @@
+//! Decoded events, gathered by tenant.
+
+use std::{collections::HashMap, ops::Range};
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::store::HOME;
+
+/// About what a row or a dead letter takes in memory, beside its values.
+const OVERHEAD_BYTES: usize = 128;
+
+/// An event as it came, and its place in its source, counted from 1.
+#[derive(Clone, Debug)]
+pub struct Original {
+    pub bytes: Bytes,
+    pub position: u64,
+}
+
+#[derive(Debug)]
+pub struct Row {
+    pub time: Timestamp,
+    /// In COPY's binary form.
+    pub tuple: Bytes,
+    /// Where in `tuple` the id is.
+    pub id: Option<Range<usize>>,
+    pub original: Original,
+}
+
+impl Row {
+    pub fn id(&self) -> Option<&[u8]> {
+        self.id.clone().map(|range| &self.tuple[range])
+    }
+}
+
+/// Why an event can't be a row.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fault {
+    pub reason: &'static str,
+    pub detail: String,
+}
+
+impl Fault {
+    pub fn new(reason: &'static str, detail: impl Into<String>) -> Self {
+        Self { reason, detail: detail.into() }
+    }
+}
+
+#[derive(Debug)]
+pub struct Letter {
+    pub fault: Fault,
+    /// The tenant that the event named, when it is filed under another.
+    pub claimed_tenant: Option<String>,
+    pub original: Original,
+}
+
+/// One tenant's part of a batch. It is stored whole or not at all.
+#[derive(Debug, Default)]
+pub struct Parcel {
+    pub tenant: String,
+    pub rows: Vec<Row>,
+    pub letters: Vec<Letter>,
+}
+
+impl Parcel {
+    pub fn events(&self) -> usize {
+        self.rows.len() + self.letters.len()
+    }
+
+    /// Turns the rows that `is_refused` picks into dead letters.
+    pub fn refuse_rows(&mut self, fault: &Fault, is_refused: impl Fn(&Row) -> bool) {
+        let refused = self.rows.extract_if(.., |row| is_refused(row));
+        let letter = |row: Row| Letter { fault: fault.clone(), claimed_tenant: None, original: row.original };
+        self.letters.extend(refused.map(letter));
+    }
+
+    /// The same events as dead letters of no tenant.
+    pub fn disowned(mut self) -> Self {
+        self.refuse_rows(&Fault::new("unknown_tenant", "no Tenant has this id"), |_| true);
+        let tenant = std::mem::replace(&mut self.tenant, HOME.into());
+        for letter in &mut self.letters {
+            letter.claimed_tenant.get_or_insert_with(|| tenant.clone());
+        }
+        self
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Batch {
+    pub parcels: Vec<Parcel>,
+    /// How many events had a character that PostgreSQL can't store.
+    pub repaired: u64,
+    places: HashMap<String, usize>,
+    bytes: usize,
+}
+
+impl Batch {
+    pub fn add_row(&mut self, tenant: &str, row: Row) {
+        self.bytes += OVERHEAD_BYTES + row.tuple.len();
+        self.parcel(tenant).rows.push(row);
+    }
+
+    pub fn add_letter(&mut self, tenant: &str, letter: Letter) {
+        self.bytes += OVERHEAD_BYTES + letter.fault.detail.len();
+        self.parcel(tenant).letters.push(letter);
+    }
+
+    /// About how much memory it takes.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    fn parcel(&mut self, tenant: &str) -> &mut Parcel {
+        let place = self.places.get(tenant).copied().unwrap_or_else(|| {
+            self.bytes += OVERHEAD_BYTES;
+            self.places.insert(tenant.into(), self.parcels.len());
+            self.parcels.push(Parcel { tenant: tenant.into(), ..Parcel::default() });
+            self.parcels.len() - 1
+        });
+        &mut self.parcels[place]
+    }
+}
+
+/// What became of some events. Each is counted once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Tally {
+    pub accepted: u64,
+    pub duplicates: u64,
+    pub dead_lettered: u64,
+}
+
+impl std::ops::AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.accepted += other.accepted;
+        self.duplicates += other.duplicates;
+        self.dead_lettered += other.dead_lettered;
+    }
+}

@@ -1,0 +1,155 @@
+//! One transaction on one shard, for the parcels of many requests.
+
+use std::collections::HashMap;
+
+use super::batch::{Fault, Letter, Parcel, Row, Tally};
+use crate::{
+    schema::Table,
+    store::{
+        Error, Result, Session,
+        writes::{self, CommitId, Control, DeadLetter, Verdict},
+    },
+};
+
+/// How much is expected to go wrong. Each step is slower than the one before.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub enum Care {
+    Plain,
+    /// Some ids may be stored already.
+    Duplicates,
+    /// PostgreSQL refuses some row's values.
+    BadRows,
+}
+
+/// What will be true once the transaction commits.
+pub struct Outcome {
+    pub verdicts: HashMap<String, Verdict>,
+    /// For each parcel. None where its tenant was not admitted.
+    pub tallies: Vec<Option<Tally>>,
+    /// The reason of each dead letter.
+    pub reasons: Vec<&'static str>,
+}
+
+struct Entry<'a> {
+    parcel: usize,
+    tenant: &'a str,
+    row: &'a Row,
+}
+
+pub struct Work<'a> {
+    pub db: &'a Session,
+    pub pipeline: &'a str,
+    pub table: &'a Table,
+    pub parcels: &'a [&'a Parcel],
+}
+
+impl Work<'_> {
+    /// Does everything but commit.
+    pub async fn prepare(&self, commit: &CommitId, care: Care) -> Result<Outcome> {
+        let mut order: Vec<usize> = (0..self.parcels.len()).collect();
+        order.sort_by_key(|index| &self.parcels[*index].tenant);
+        let by_tenant: Vec<_> = order.chunk_by(|a, b| self.parcels[*a].tenant == self.parcels[*b].tenant).collect();
+        let tenants: Vec<_> = by_tenant.iter().map(|group| self.parcels[group[0]].tenant.as_str()).collect();
+        let count = |group: &&[usize]| group.iter().map(|index| self.parcels[*index].events() as i32).sum();
+        let events: Vec<i32> = by_tenant.iter().map(count).collect();
+        let verdicts: HashMap<_, _> = writes::begin(self.db, commit, &tenants, &events).await?.into_iter().collect();
+        let is_admitted = |tenant: &str| matches!(verdicts.get(tenant), None | Some(Verdict::Charged(_)));
+
+        let mut entries = Vec::with_capacity(self.parcels.iter().map(|parcel| parcel.rows.len()).sum());
+        for (group, tenant) in by_tenant.iter().zip(&tenants).filter(|(_, tenant)| is_admitted(tenant)) {
+            let start = entries.len();
+            for &parcel in *group {
+                entries.extend(self.parcels[parcel].rows.iter().map(|row| Entry { parcel, tenant, row }));
+            }
+            // Every writer takes keys in this order, so none deadlocks, and neighbours share pages.
+            entries[start..].sort_by(|a, b| a.row.time.cmp(&b.row.time).then_with(|| a.row.id().cmp(&b.row.id())));
+        }
+        let mut tallies = vec![Tally::default(); self.parcels.len()];
+        let refused = self.store_rows(&entries, care, &mut tallies).await?;
+
+        let own = self.parcels.iter().enumerate().filter(|(_, parcel)| is_admitted(&parcel.tenant));
+        let own = own.flat_map(|(index, parcel)| parcel.letters.iter().map(move |letter| (index, letter)));
+        let letters: Vec<_> = own.chain(refused.iter().map(|(index, letter)| (*index, letter))).collect();
+        self.store_letters(&letters).await?;
+        letters.iter().for_each(|(index, _)| tallies[*index].dead_lettered += 1);
+        let tallies = tallies.into_iter().zip(self.parcels);
+        Ok(Outcome {
+            tallies: tallies.map(|(tally, parcel)| is_admitted(&parcel.tenant).then_some(tally)).collect(),
+            reasons: letters.iter().map(|(_, letter)| letter.fault.reason).collect(),
+            verdicts,
+        })
+    }
+
+    /// Returns the rows that PostgreSQL refused, which it finds by halving.
+    async fn store_rows(
+        &self,
+        entries: &[Entry<'_>],
+        care: Care,
+        tallies: &mut [Tally],
+    ) -> Result<Vec<(usize, Letter)>> {
+        let mut refused = Vec::new();
+        if care < Care::BadRows {
+            self.insert(entries, care, tallies).await?;
+            return Ok(refused);
+        }
+        let mut parts = vec![entries];
+        while let Some(part) = parts.pop() {
+            writes::execute(self.db, Control::Save).await?;
+            let error = match self.insert(part, care, tallies).await {
+                Ok(()) => {
+                    writes::execute(self.db, Control::Keep).await?;
+                    continue;
+                }
+                Err(error) if writes::is_bad_data(&error) => error,
+                Err(error) => return Err(error),
+            };
+            writes::execute(self.db, Control::Undo).await?;
+            match part {
+                [entry] => refused.push((entry.parcel, refusal(entry.row, &error))),
+                _ => parts.extend([&part[part.len() / 2..], &part[..part.len() / 2]]),
+            }
+        }
+        Ok(refused)
+    }
+
+    async fn insert(&self, entries: &[Entry<'_>], care: Care, tallies: &mut [Tally]) -> Result<()> {
+        let tuples = entries.iter().map(|entry| &entry.row.tuple[..]);
+        if entries.is_empty() {
+            return Ok(());
+        } else if care == Care::Plain || !self.table.has_id {
+            writes::copy(self.db, self.table, tuples).await?;
+            entries.iter().for_each(|entry| tallies[entry.parcel].accepted += 1);
+            return Ok(());
+        }
+        let mut new = writes::insert_new(self.db, self.table, tuples).await?;
+        for Entry { parcel, tenant, row } in entries {
+            let id = row.id().map(|id| String::from_utf8_lossy(id).into_owned());
+            if id.is_none() || new.remove(&(tenant.to_string(), row.time, id)) {
+                tallies[*parcel].accepted += 1;
+            } else {
+                tallies[*parcel].duplicates += 1;
+            }
+        }
+        Ok(())
+    }
+
+    async fn store_letters(&self, letters: &[(usize, &Letter)]) -> Result<()> {
+        let letters = letters.iter().map(|(parcel, letter)| DeadLetter {
+            tenant_id: &self.parcels[*parcel].tenant,
+            claimed_tenant: letter.claimed_tenant.as_deref(),
+            reason: letter.fault.reason,
+            detail: &letter.fault.detail,
+            position: format!("event {}", letter.original.position),
+            body: &letter.original.bytes,
+        });
+        match letters.collect::<Vec<_>>().as_slice() {
+            [] => Ok(()),
+            letters => writes::insert_dead_letters(self.db, self.pipeline, letters).await,
+        }
+    }
+}
+
+fn refusal(row: &Row, error: &Error) -> Letter {
+    let fault = Fault::new("bad_value", format!("PostgreSQL refused the row: {error}"));
+    Letter { fault, claimed_tenant: None, original: row.original.clone() }
+}

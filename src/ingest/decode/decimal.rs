@@ -1,0 +1,45 @@
+//! Numbers read exactly, without passing through a float.
+
+use bytes::{BufMut, BytesMut};
+
+const MOST_DIGITS: i32 = 1000;
+
+/// `digits` times ten to the power of `exponent`.
+pub struct Decimal {
+    negative: bool,
+    digits: Vec<u8>,
+    exponent: i32,
+}
+
+impl Decimal {
+    pub fn parse(text: &str) -> Option<Self> {
+        let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
+        let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
+        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+        let digits = whole.chars().chain(fraction.chars()).map(|digit| Some(digit.to_digit(10)? as u8));
+        let digits: Vec<u8> = digits.collect::<Option<_>>()?;
+        let exponent = i32::from(exponent.parse::<i16>().ok()?) - fraction.len() as i32;
+        let fits = (1..=MOST_DIGITS).contains(&(digits.len() as i32)) && exponent.abs() <= MOST_DIGITS;
+        fits.then_some(Self { negative: text.starts_with('-'), digits, exponent })
+    }
+
+    /// The whole part of this number times ten to the `power`, and whether that is all of it.
+    pub fn scaled(&self, power: i32) -> Option<(i128, bool)> {
+        let exponent = self.exponent + power;
+        let (whole, fraction) = self.digits.split_at(self.digits.len().saturating_sub(-exponent.min(0) as usize));
+        let mut digits = whole.iter().chain(std::iter::repeat_n(&0, exponent.max(0) as usize));
+        let size = digits.try_fold(0i128, |sum, digit| sum.checked_mul(10)?.checked_add((*digit).into()))?;
+        Some((if self.negative { -size } else { size }, fraction.iter().all(|digit| *digit == 0)))
+    }
+
+    /// Writes PostgreSQL's binary `numeric`, whose digits are in base 10,000.
+    pub fn write_numeric(&self, out: &mut BytesMut) {
+        let padded = [&self.digits[..], &[0; 3][..self.exponent.rem_euclid(4) as usize]].concat();
+        let groups = padded.rchunks(4).rev();
+        out.put_i16(groups.len() as i16);
+        out.put_i16((groups.len() as i32 - 1 + self.exponent.div_euclid(4)) as i16);
+        out.put_u16(if self.negative { 0x4000 } else { 0 });
+        out.put_u16(-self.exponent.min(0) as u16);
+        groups.for_each(|group| out.put_u16(group.iter().fold(0, |sum, digit| sum * 10 + u16::from(*digit))));
+    }
+}

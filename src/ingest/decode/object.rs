@@ -1,0 +1,46 @@
+//! One level of a JSON object, with its keys and values left as they were written.
+
+use std::{borrow::Cow, fmt};
+
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+/// Each key, with its quotes, and each value.
+#[derive(Debug)]
+pub struct Object<'a>(pub Vec<(&'a str, &'a str)>);
+
+impl<'de> Deserialize<'de> for Object<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Object(Vec::with_capacity(16)))
+    }
+}
+
+impl<'de> Visitor<'de> for Object<'de> {
+    type Value = Self;
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("a JSON object")
+    }
+
+    fn visit_map<M: MapAccess<'de>>(mut self, mut map: M) -> Result<Self, M::Error> {
+        while let Some((key, value)) = map.next_entry::<&RawValue, &RawValue>()? {
+            self.0.push((key.get(), value.get()));
+        }
+        Ok(self)
+    }
+}
+
+/// A JSON string's text. Any other value stands for itself.
+pub fn text(json: &str) -> Cow<'_, str> {
+    match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        Some(inner) if !inner.contains('\\') => inner.into(),
+        Some(inner) => serde_json::from_str::<String>(json).map_or(inner.into(), Cow::Owned),
+        None => json.into(),
+    }
+}
+
+/// The start of a value, short enough for a message.
+pub fn excerpt(json: &str) -> String {
+    let end = json.floor_char_boundary(60);
+    format!("{}{}", &json[..end], if end < json.len() { "…" } else { "" })
+}

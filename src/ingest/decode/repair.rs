@@ -1,0 +1,59 @@
+//! Finds what is valid JSON, and yet more than PostgreSQL can store.
+
+/// The event with each NUL and each half of a character replaced by U+FFFD, if it has any.
+pub fn repaired(event: &[u8]) -> Option<Vec<u8>> {
+    let code_at = |at: usize| {
+        let digits = event.get(at..at + 6)?.strip_prefix(br"\u")?;
+        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let (mut copy, mut next) = (None::<Vec<u8>>, 0);
+    for at in memchr::memchr_iter(b'\\', event) {
+        if at < next {
+            continue;
+        }
+        next = at + 2;
+        match code_at(at) {
+            Some(0xD800..0xDC00) if matches!(code_at(at + 6), Some(0xDC00..0xE000)) => next = at + 12,
+            Some(0 | 0xD800..0xE000) => {
+                copy.get_or_insert_with(|| event.into())[at..at + 6].copy_from_slice(br"\ufffd")
+            }
+            _ => {}
+        }
+    }
+    copy
+}
+
+pub fn is_nested_deeper_than(event: &[u8], most: usize) -> bool {
+    if event.len() <= 2 * most || memchr::memchr2_iter(b'{', b'[', event).nth(most).is_none() {
+        return false;
+    }
+    let (mut depth, mut in_string, mut escaped) = (0, false, false);
+    event.iter().any(|byte| {
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' => escaped = true,
+            b'"' => in_string = !in_string,
+            b'{' | b'[' if !in_string => depth += 1,
+            b'}' | b']' if !in_string => depth -= 1,
+            _ => {}
+        }
+        depth > most
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_postgres_refuses_is_replaced() {
+        assert_eq!(repaired(br#""\\u0000 \ud83d\ude00 \u00e9""#), None);
+        assert_eq!(repaired(br#""\\\u0000 \ud83d \ude00\ud83d""#).unwrap(), br#""\\\ufffd \ufffd \ufffd\ufffd""#);
+    }
+
+    #[test]
+    fn brackets_in_strings_are_not_nesting() {
+        assert!(!is_nested_deeper_than(br#"{"a":"[[[[\"[[[[","b":[],"c":[]}"#, 2));
+        assert!(is_nested_deeper_than(br#"{"a":[[1]]}"#, 2));
+    }
+}

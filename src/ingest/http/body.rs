@@ -1,0 +1,75 @@
+//! Reads a request's body into text, within the limits.
+
+use std::{io::Read, time::Duration};
+
+use axum::{
+    body::{Body, HttpBody},
+    http::{HeaderMap, header::CONTENT_ENCODING},
+};
+use bytes::Bytes;
+use flate2::read::{MultiGzDecoder, ZlibDecoder};
+use futures::StreamExt;
+
+use super::{budget::Share, refusal::Refusal};
+use crate::ingest::delivery::Unavailable;
+
+const LARGEST_BODY: usize = 64 << 20;
+const TOO_LARGE: &str = "the body is larger than 64 MiB; send smaller batches";
+const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+
+pub async fn receive(body: Body, share: &mut Share) -> Result<Vec<u8>, Refusal> {
+    let announced = body.size_hint().lower() as usize;
+    if announced > LARGEST_BODY {
+        return Err(Refusal::TooLarge(TOO_LARGE));
+    }
+    let (mut chunks, mut received, mut size) = (body.into_data_stream(), Ok(Vec::with_capacity(announced)), 0);
+    let stalled = |_| Unavailable::new("the body stopped arriving");
+    while let Some(chunk) = tokio::time::timeout(LONGEST_SILENCE, chunks.next()).await.map_err(stalled)? {
+        let chunk = chunk.map_err(|error| Refusal::Unreadable(error.to_string()))?;
+        size += chunk.len();
+        if size > LARGEST_BODY {
+            return Err(Refusal::TooLarge(TOO_LARGE));
+        }
+        // Under overload the rest is read and dropped, or the sender would see a broken pipe and no answer.
+        received = received.and_then(|mut bytes: Vec<u8>| {
+            share.grow(chunk.len())?;
+            bytes.extend_from_slice(&chunk);
+            Ok(bytes)
+        });
+    }
+    received
+}
+
+pub fn unpack(received: Vec<u8>, headers: &HeaderMap, share: &mut Share) -> Result<Bytes, Refusal> {
+    let encoding = headers.get(CONTENT_ENCODING).map(|value| String::from_utf8_lossy(value.as_bytes()).to_lowercase());
+    let bytes = match encoding.as_deref().unwrap_or_default() {
+        "" | "identity" => received,
+        "gzip" | "x-gzip" => inflate(Ok(MultiGzDecoder::new(&received[..])), share)?,
+        "deflate" | "zlib" => inflate(Ok(ZlibDecoder::new(&received[..])), share)?,
+        "zstd" => inflate(zstd::Decoder::new(&received[..]), share)?,
+        other => return Err(Refusal::Unsupported(format!("Content-Encoding {other:?} is not gzip, deflate or zstd"))),
+    };
+    match encoding_rs::Encoding::for_bom(&bytes).filter(|(encoding, _)| *encoding != encoding_rs::UTF_8) {
+        None => Ok(bytes.into()),
+        Some((utf_16, _)) => {
+            share.grow(bytes.len())?;
+            Ok(utf_16.decode(&bytes).0.into_owned().into())
+        }
+    }
+}
+
+fn inflate(reader: std::io::Result<impl Read>, share: &mut Share) -> Result<Vec<u8>, Refusal> {
+    let broken = |error| Refusal::Unreadable(format!("the body doesn't match its Content-Encoding: {error}"));
+    let (mut reader, mut bytes) = (reader.map_err(broken)?, Vec::new());
+    loop {
+        match reader.by_ref().take(1 << 20).read_to_end(&mut bytes).map_err(broken)? {
+            0 => return Ok(bytes),
+            _ if bytes.len() > LARGEST_BODY => {
+                return Err(Refusal::TooLarge(
+                    "the body is larger than 64 MiB once decompressed; send smaller batches",
+                ));
+            }
+            added => share.grow(added)?,
+        }
+    }
+}

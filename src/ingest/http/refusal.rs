@@ -1,0 +1,51 @@
+//! The answers other than 200.
+
+use axum::{
+    Json,
+    http::{
+        HeaderValue, StatusCode,
+        header::{RETRY_AFTER, WWW_AUTHENTICATE},
+    },
+    response::{IntoResponse, Response},
+};
+use serde_json::json;
+
+use crate::ingest::delivery::Unavailable;
+
+#[derive(Debug)]
+pub enum Refusal {
+    Unauthorized,
+    Unreadable(String),
+    TooLarge(&'static str),
+    Unsupported(String),
+    /// The one status that every shipper retries.
+    Unavailable(Unavailable),
+}
+
+impl From<Unavailable> for Refusal {
+    fn from(cause: Unavailable) -> Self {
+        Self::Unavailable(cause)
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let (status, message, header) = match self {
+            Self::Unauthorized => (
+                StatusCode::UNAUTHORIZED,
+                "send the pipeline's or a tenant's token as Authorization: Bearer TOKEN".into(),
+                Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
+            ),
+            Self::Unreadable(message) => (StatusCode::BAD_REQUEST, message, None),
+            Self::TooLarge(message) => (StatusCode::PAYLOAD_TOO_LARGE, message.into(), None),
+            Self::Unsupported(message) => (StatusCode::UNSUPPORTED_MEDIA_TYPE, message, None),
+            Self::Unavailable(cause) => {
+                let seconds = cause.retry_after.as_secs_f64().ceil() as u64;
+                (StatusCode::SERVICE_UNAVAILABLE, cause.message, Some((RETRY_AFTER, seconds.into())))
+            }
+        };
+        let mut response = (status, Json(json!({"error": message}))).into_response();
+        response.headers_mut().extend(header);
+        response
+    }
+}

@@ -1,0 +1,124 @@
+//! An ingest worker. It needs only the shards: neither the operator nor the Kubernetes API.
+//!
+//! ```text
+//! http ─▶ decode ─▶ Batch ─▶ delivery ─▶ a writer for each shard ─▶ commit
+//!                               ▲─── parcels of a tenant that is moving ───┘
+//! ```
+
+mod batch;
+mod commit;
+mod decode;
+mod delivery;
+mod http;
+mod metrics;
+mod writer;
+
+use std::{
+    net::SocketAddr,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use anyhow::Context;
+use axum::serve::ListenerExt;
+use prometheus_client::registry::Registry;
+
+pub use self::decode::Decoder;
+use self::{delivery::Courier, http::Endpoint, metrics::Metrics};
+use crate::{
+    api::{IngestPipelineSpec, Period},
+    routing::Router,
+    schema::Table,
+    store::{members::Members, sessions::WORKER_PREFIX},
+    telemetry,
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The IngestPipeline's name.
+    #[arg(long, env = "TENANTRY_PIPELINE")]
+    pipeline: String,
+    /// Its spec, as JSON.
+    #[arg(long, env = "TENANTRY_SPEC")]
+    spec: String,
+    /// The token that may write for any tenant.
+    #[arg(long, env = "TENANTRY_TOKEN", hide_env_values = true)]
+    token: String,
+    /// The password of the workers' role.
+    #[arg(long, env = "TENANTRY_PASSWORD", hide_env_values = true)]
+    password: String,
+    /// A JSON file of shards to start from. The others are learnt from them.
+    #[arg(long, env = "TENANTRY_SHARDS")]
+    shards: PathBuf,
+    /// This worker's name, as the shards see it.
+    #[arg(long, env = "HOSTNAME")]
+    name: String,
+    #[arg(long, default_value = "0.0.0.0:8080")]
+    listen: SocketAddr,
+    /// Where probes and metrics are served.
+    #[arg(long, default_value = "0.0.0.0:9090")]
+    telemetry: SocketAddr,
+    /// How long requests are still taken after SIGTERM, while Kubernetes stops sending them.
+    #[arg(long, default_value = "3s")]
+    linger: Period,
+}
+
+/// What all parts of a worker share.
+struct Pipeline {
+    name: String,
+    table: Table,
+    decoder: Decoder,
+    metrics: Metrics,
+}
+
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let stop = telemetry::stop_signal()?;
+    let spec: IngestPipelineSpec = serde_json::from_str(&options.spec).context("reading the pipeline's spec")?;
+    let mut registry = Registry::with_labels([("pipeline".into(), options.pipeline.clone().into())].into_iter());
+    let pipeline = Arc::new(Pipeline {
+        table: Table::of(&options.pipeline, &spec),
+        name: options.pipeline,
+        decoder: Decoder::new(&spec).map_err(anyhow::Error::msg)?,
+        metrics: Metrics::new(&mut registry),
+    });
+    let router = Router::new(options.password, format!("{WORKER_PREFIX}{}", options.name));
+    router.learn(read_shards(&options.shards).await?);
+    tokio::spawn(follow_shards(options.shards, router.clone()));
+
+    let endpoint =
+        Endpoint::new(pipeline.clone(), Courier::new(router.clone(), pipeline), &options.token, stop.clone());
+    let listener = telemetry::listen(options.listen).await?.tap_io(|stream| _ = stream.set_nodelay(true));
+    // Once ready it stays so: with its shards down, a 503 is a better answer than a refused connection.
+    let was_ready = Arc::new(AtomicBool::new(false));
+    let is_ready = move || was_ready.fetch_or(router.any_shard_is_up(), Ordering::Relaxed) || router.any_shard_is_up();
+    telemetry::serve(options.telemetry, registry, is_ready).await?;
+
+    let lingered = async move {
+        stop.cancelled().await;
+        tokio::time::sleep(options.linger.0).await;
+    };
+    axum::serve(listener, endpoint.routes()).with_graceful_shutdown(lingered).await?;
+    endpoint.requests.close();
+    endpoint.requests.wait().await;
+    Ok(())
+}
+
+async fn read_shards(path: &PathBuf) -> anyhow::Result<Members> {
+    let json = tokio::fs::read(path).await.with_context(|| format!("reading {}", path.display()))?;
+    Ok(Members(serde_json::from_slice(&json)?))
+}
+
+/// The file matters again when every shard that the worker knows has gone or changed its address.
+async fn follow_shards(path: PathBuf, router: Arc<Router>) {
+    loop {
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        match read_shards(&path).await {
+            Ok(members) => router.learn(members),
+            Err(error) => tracing::warn!(error = format!("{error:#}"), "can't read the list of shards"),
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! Group commit: each transaction takes all that arrived for the shard while the one before it ran.
+
+use std::{
+    collections::HashSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+use tokio_postgres::error::SqlState;
+
+use super::{
+    Pipeline,
+    batch::{Fault, Parcel, Tally},
+    commit::{Care, Outcome, Work},
+};
+use crate::{
+    routing::Link,
+    store::{
+        Error, Result, Session, partitions,
+        writes::{self, CommitId, Control, Verdict},
+    },
+};
+
+/// Bounds how long one transaction holds its fences, and so the pause of a cutover.
+const MOST_EVENTS_IN_A_COMMIT: usize = 20_000;
+
+/// How long the shard is asked about a commit whose answer was lost.
+const LONGEST_INQUIRY: Duration = Duration::from_secs(30);
+
+/// Why a parcel wasn't stored.
+#[derive(Clone)]
+pub enum Setback {
+    Refused(Verdict),
+    /// Nothing was written, so it can be sent again.
+    Failed(String),
+    /// It may have been written.
+    InDoubt(String),
+}
+
+#[derive(Default)]
+pub struct Receipt {
+    pub tally: Tally,
+    pub returned: Vec<(Parcel, Setback)>,
+    /// Tenants that have used up their ingest rate, and for how long.
+    pub debts: Vec<(String, Duration)>,
+}
+
+impl Receipt {
+    fn all_returned(parcels: Vec<Parcel>, setback: &Setback) -> Self {
+        Self { returned: parcels.into_iter().map(|parcel| (parcel, setback.clone())).collect(), ..Self::default() }
+    }
+}
+
+struct Job {
+    parcels: Vec<Parcel>,
+    reply: oneshot::Sender<Receipt>,
+}
+
+/// The way in to one shard. Its task ends when this is dropped.
+pub struct Writer {
+    shard: Arc<Shard>,
+    jobs: mpsc::UnboundedSender<Job>,
+}
+
+struct Shard {
+    link: Arc<Link>,
+    pipeline: Arc<Pipeline>,
+    /// The starts of the partitions that are known to exist.
+    partitions: Mutex<HashSet<i64>>,
+}
+
+impl Writer {
+    pub fn start(link: Arc<Link>, pipeline: Arc<Pipeline>) -> Self {
+        let shard = Arc::new(Shard { link, pipeline, partitions: Mutex::default() });
+        let (jobs, queue) = mpsc::unbounded_channel();
+        let commit = CommitId { writer: hex::encode(rand::random::<[u8; 12]>()), sequence: 0 };
+        tokio::spawn(Committer { shard: shard.clone(), commit, care: Care::Plain }.run(queue));
+        Self { shard, jobs }
+    }
+
+    pub fn serves(&self, link: &Arc<Link>) -> bool {
+        Arc::ptr_eq(&self.shard.link, link)
+    }
+
+    pub async fn write(&self, mut parcels: Vec<Parcel>) -> Receipt {
+        // Here and not in the task, so that one request's backfill holds up no other.
+        if let Err(error) = self.shard.make_partitions(&mut parcels).await {
+            return Receipt::all_returned(parcels, &Setback::Failed(error.to_string()));
+        }
+        let (reply, receipt) = oneshot::channel();
+        _ = self.jobs.send(Job { parcels, reply });
+        let lost = || Receipt::all_returned(vec![Parcel::default()], &Setback::InDoubt("the writer stopped".into()));
+        receipt.await.unwrap_or_else(|_| lost())
+    }
+}
+
+impl Shard {
+    async fn make_partitions(&self, parcels: &mut [Parcel]) -> Result<()> {
+        let table = &self.pipeline.table;
+        for parcel in parcels {
+            let mut starts: Vec<_> = parcel.rows.iter().map(|row| table.partition_of(row.time)).collect();
+            starts.sort_unstable();
+            starts.dedup();
+            let mut refused = HashSet::new();
+            for start in starts {
+                if self.partitions.lock().contains(&start) {
+                    continue;
+                }
+                let db = self.link.database.session().await?;
+                if partitions::ensure(&db, &table.name, start, Some(&parcel.tenant)).await? {
+                    self.partitions.lock().insert(start);
+                } else {
+                    refused.insert(start);
+                }
+            }
+            if !refused.is_empty() {
+                let detail = format!("the tenant has made its {} new partitions for today", partitions::DAILY_BUDGET);
+                let fault = Fault::new("partition_budget", detail);
+                parcel.refuse_rows(&fault, |row| refused.contains(&table.partition_of(row.time)));
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Committer {
+    shard: Arc<Shard>,
+    commit: CommitId,
+    care: Care,
+}
+
+impl Committer {
+    async fn run(mut self, mut queue: mpsc::UnboundedReceiver<Job>) {
+        let events = |job: &Job| job.parcels.iter().map(Parcel::events).sum::<usize>();
+        while let Some(first) = queue.recv().await {
+            let (mut size, mut jobs) = (events(&first), vec![first]);
+            while size < MOST_EVENTS_IN_A_COMMIT
+                && let Ok(job) = queue.try_recv()
+            {
+                size += events(&job);
+                jobs.push(job);
+            }
+            let started = Instant::now();
+            match self.store(&jobs.iter().flat_map(|job| &job.parcels).collect::<Vec<_>>()).await {
+                Ok(outcome) => {
+                    self.shard.pipeline.metrics.committed(&outcome, size, started.elapsed());
+                    answer(jobs, &outcome);
+                }
+                Err(setback) => {
+                    jobs.into_iter().for_each(|job| _ = job.reply.send(Receipt::all_returned(job.parcels, &setback)));
+                }
+            }
+        }
+    }
+
+    async fn store(&mut self, parcels: &[&Parcel]) -> Result<Outcome, Setback> {
+        let failed = |error: Error| Setback::Failed(error.to_string());
+        let db = self.shard.link.database.session().await.map_err(failed)?;
+        let outcome = match self.prepare(&db, parcels).await {
+            Ok(outcome) => outcome,
+            Err(error) => {
+                tracing::warn!(shard = self.shard.link.database.shard, %error, "a write failed");
+                self.shard.partitions.lock().clear();
+                drop(Session::take(db));
+                return Err(failed(error));
+            }
+        };
+        // Duplicates come in runs, as when a sender replays a file.
+        let saw_duplicates = outcome.tallies.iter().flatten().any(|tally| tally.duplicates > 0);
+        self.care = if saw_duplicates { Care::Duplicates } else { Care::Plain };
+        if let Err(error) = writes::execute(&db, Control::Commit).await {
+            drop(Session::take(db));
+            if !self.inquire().await? {
+                return Err(failed(error));
+            }
+        }
+        Ok(outcome)
+    }
+
+    async fn prepare(&mut self, db: &Session, parcels: &[&Parcel]) -> Result<Outcome> {
+        let pipeline = &self.shard.pipeline;
+        let work = Work { db, pipeline: &pipeline.name, table: &pipeline.table, parcels };
+        loop {
+            self.commit.sequence += 1;
+            self.care = match work.prepare(&self.commit, self.care).await {
+                Err(error) if error.is(&SqlState::UNIQUE_VIOLATION) && self.care < Care::Duplicates => Care::Duplicates,
+                Err(error) if writes::is_bad_data(&error) && self.care < Care::BadRows => Care::BadRows,
+                settled => return settled,
+            };
+            writes::execute(db, Control::Rollback).await?;
+        }
+    }
+
+    async fn inquire(&self) -> Result<bool, Setback> {
+        let deadline = Instant::now() + LONGEST_INQUIRY;
+        loop {
+            match async { writes::was_committed(&self.shard.link.database.session().await?, &self.commit).await }.await
+            {
+                Ok(committed) => return Ok(committed),
+                Err(error) if Instant::now() > deadline => return Err(Setback::InDoubt(error.to_string())),
+                Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+            }
+        }
+    }
+}
+
+fn answer(jobs: Vec<Job>, outcome: &Outcome) {
+    let mut tallies = outcome.tallies.iter();
+    for job in jobs {
+        let mut receipt = Receipt::default();
+        for (parcel, tally) in job.parcels.into_iter().zip(&mut tallies) {
+            receipt.tally += tally.unwrap_or_default();
+            match outcome.verdicts.get(&parcel.tenant) {
+                None => {}
+                Some(Verdict::Charged(debt)) => receipt.debts.push((parcel.tenant, *debt)),
+                Some(verdict) => receipt.returned.push((parcel, Setback::Refused(*verdict))),
+            }
+        }
+        _ = job.reply.send(receipt);
+    }
+}
