@@ -3,6 +3,8 @@
 
 pub mod api;
 pub mod ingest;
+pub mod mover;
+pub mod operator;
 pub mod policy;
 pub mod routing;
 pub mod schema;

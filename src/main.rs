@@ -1,1 +1,39 @@
-fn main() {}
+use std::path::PathBuf;
+
+use clap::Parser;
+use tenantry::{api, ingest, operator, telemetry};
+
+/// Multi-tenant analytics on PostgreSQL, run by a Kubernetes operator.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Runs the operator.
+    Operator(operator::Options),
+    /// Runs one ingest worker. The operator starts these.
+    Ingest(ingest::Options),
+    /// Writes the CustomResourceDefinitions into each folder.
+    Crds {
+        #[arg(required = true)]
+        folders: Vec<PathBuf>,
+    },
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    match Command::parse() {
+        Command::Operator(options) => {
+            telemetry::start_logging();
+            operator::run(options).await
+        }
+        Command::Ingest(options) => {
+            telemetry::start_logging();
+            ingest::run(options).await
+        }
+        Command::Crds { folders } => {
+            for (name, yaml) in api::crds::files()? {
+                folders.iter().try_for_each(|folder| std::fs::write(folder.join(&name), &yaml))?;
+            }
+            Ok(())
+        }
+    }
+}

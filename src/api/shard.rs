@@ -37,9 +37,25 @@ pub struct ShardSpec {
 }
 
 impl ShardSpec {
+    pub fn capacity(&self) -> Option<u64> {
+        self.managed().map(|managed| managed.storage.size.0)
+    }
+
     /// The managed settings, unless the shard is external.
     pub fn managed(&self) -> Option<Managed> {
         self.external.is_none().then(|| self.managed.clone().unwrap_or_default())
+    }
+}
+
+impl Shard {
+    /// Whether it takes new tenants.
+    pub fn is_open(&self) -> bool {
+        !self.spec.unschedulable && !self.spec.drain && self.metadata.deletion_timestamp.is_none()
+    }
+
+    /// The id of the database that it was last seen to have.
+    pub fn database_id(&self) -> Option<&str> {
+        self.status.as_ref()?.database_id.as_deref()
     }
 }
 

@@ -65,6 +65,17 @@ pub struct Limits {
     pub ingest_events_per_second: Option<u32>,
 }
 
+impl Limits {
+    /// These limits, with those of `defaults` where they are unset.
+    pub fn or(&self, defaults: &Limits) -> Limits {
+        Limits {
+            connections: self.connections.or(defaults.connections),
+            statement_timeout: self.statement_timeout.or(defaults.statement_timeout),
+            ingest_events_per_second: self.ingest_events_per_second.or(defaults.ingest_events_per_second),
+        }
+    }
+}
+
 /// What the operator last saw.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

@@ -12,4 +12,4 @@ mod view;
 pub use history::{History, Load, Window};
 pub use meter::{Meter, Sample, StatementCounters};
 pub use plan::{Decision, Destination, Reason, plan};
-pub use view::{FleetView, ShardView, TenantView, least_loaded_pool};
+pub use view::{FleetView, ShardView, TenantView, has_room, least_loaded_pool};

@@ -1,6 +1,6 @@
 //! All that the planner knows of a fleet.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
@@ -9,6 +9,10 @@ use crate::api::{Isolation, Placement, ShardRole};
 
 /// A shard takes a tenant only if this much of its volume would then be in use, at most.
 const FULLEST: f64 = 0.8;
+
+pub fn has_room(capacity: Option<u64>, bytes: u64) -> bool {
+    capacity.is_none_or(|capacity| bytes as f64 <= FULLEST * capacity as f64)
+}
 
 pub struct FleetView {
     pub isolation: Isolation,
@@ -33,12 +37,12 @@ pub struct ShardView {
     pub tenants: u32,
     pub bytes: u64,
     pub capacity: Option<u64>,
-    pub window: Option<Window>,
+    pub window: Option<Arc<Window>>,
 }
 
 impl ShardView {
     pub fn has_room_for(&self, bytes: u64) -> bool {
-        self.capacity.is_none_or(|capacity| (self.bytes + bytes) as f64 <= FULLEST * capacity as f64)
+        has_room(self.capacity, self.bytes + bytes)
     }
 
     pub(super) fn weight(&self) -> f64 {

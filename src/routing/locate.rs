@@ -40,6 +40,10 @@ fn judge(claims: &[(&str, Ownership)], missing: &[String]) -> Whereabouts {
     match claims.iter().max_by_key(|(shard, row)| (row.epoch, row.owner == *shard)) {
         Some((shard, row)) if row.owner == *shard => Whereabouts::At(row.clone()),
         Some((_, row)) if missing.contains(&row.owner) => Whereabouts::Hidden(row.owner.clone()),
+        // An old note: the shard that it names has passed the tenant on, and forgotten it.
+        Some((_, row)) if !missing.is_empty() && claims.iter().all(|(shard, _)| *shard != row.owner) => {
+            Whereabouts::Hidden(missing[0].clone())
+        }
         Some((_, row)) => Whereabouts::Bound(row.owner.clone()),
         None => missing.first().cloned().map_or(Whereabouts::Unknown, Whereabouts::Hidden),
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use postgres_protocol::password::scram_sha_256;
 use sha2::{Digest, Sha256};
 
-use super::{Result, Session, fence};
+use super::{Error, Result, Session, fence};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Account {
@@ -41,14 +41,22 @@ pub async fn get(db: &Session, tenant_id: &str) -> Result<Option<Account>> {
     }))
 }
 
-pub async fn put(db: &mut Session, tenant_id: &str, account: &Account, password: &str) -> Result<()> {
+/// `seen_holder` is who held it when it was read, so that of two Tenants with one id only one wins.
+pub async fn put(
+    db: &mut Session,
+    tenant_id: &str,
+    account: &Account,
+    password: &str,
+    seen_holder: Option<&str>,
+) -> Result<()> {
     let verifier = scram_sha_256(password.as_bytes());
     let tx = db.transaction().await?;
     fence::enter(&tx, tenant_id).await?;
-    tx.execute(
+    let written = tx.execute(
         "INSERT INTO tenantry.accounts AS a VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
          ON CONFLICT (tenant_id) DO UPDATE SET holder = $2, active = $3, suspended = $4, token_hash = $5, password_hash = $6,
-            verifier = CASE WHEN a.password_hash = $6 THEN a.verifier ELSE $7 END, connections = $8, timeout_ms = $9, ingest_rate = $10",
+            verifier = CASE WHEN a.password_hash = $6 THEN a.verifier ELSE $7 END, connections = $8, timeout_ms = $9, ingest_rate = $10
+         WHERE a.holder IS NOT DISTINCT FROM $11",
         &[
             &tenant_id,
             &account.holder,
@@ -60,9 +68,11 @@ pub async fn put(db: &mut Session, tenant_id: &str, account: &Account, password:
             &account.connections,
             &(account.timeout.as_millis() as i64),
             &account.ingest_rate,
+            &seen_holder,
         ],
     )
     .await?;
+    Error::unless(written == 1)?;
     Ok(tx.commit().await?)
 }
 

@@ -1,6 +1,6 @@
 //! Tenants' PostgreSQL roles, derived on each shard from the ownership row and the account.
 
-use super::{Database, Result, Transaction, literal, sessions};
+use super::{Database, Result, Session, Transaction, literal, sessions};
 
 pub fn role_name(key: &str) -> String {
     format!("tenant_{key}")
@@ -35,6 +35,17 @@ pub async fn sync(database: &Database, tenant_id: &str) -> Result<()> {
         sessions::end_all_of(&db, &role).await?;
     }
     Ok(())
+}
+
+/// Drops the role of a tenant that is being erased.
+pub async fn remove(db: &Session, key: &str) -> Result<()> {
+    let role = role_name(key);
+    sessions::end_all_of(db, &role).await?;
+    let key = literal(key);
+    let sql = format!(
+        "DROP ROLE IF EXISTS {role}; DELETE FROM tenantry.logins WHERE key = {key}; DELETE FROM tenantry.quiet WHERE key = {key}"
+    );
+    Ok(db.batch_execute(&sql).await?)
 }
 
 /// Records a role's settings, and says whether they differ from the last. Passwords can't be read back.

@@ -13,6 +13,8 @@ pub struct Member {
     pub revision: i64,
     pub database_id: String,
     pub address: Address,
+    /// The port in tenants' Secrets, which all shards of a fleet share.
+    pub tenant_port: u16,
     /// A retired shard stays listed, so that a shard which missed the news can't bring it back.
     pub retired: bool,
     /// The spec of a Shard that the operator made, from which it can make it again.
@@ -36,7 +38,8 @@ impl Members {
         let known = self.0.get(name);
         member.revision = known.map_or(0, |known| known.revision);
         if known != Some(&member) {
-            member.revision += 1;
+            // The clock outranks what a shard that is away remembers.
+            member.revision = (member.revision + 1).max(jiff::Timestamp::now().as_millisecond());
             self.0.insert(name.into(), member);
         }
     }

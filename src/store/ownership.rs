@@ -58,6 +58,28 @@ pub async fn owned(db: &Session) -> Result<Vec<Ownership>> {
     Ok(db.query(&statement, &[]).await?.iter().map(Ownership::from).collect())
 }
 
+/// What stands in the way of removing a shard.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Holdings {
+    pub active: u32,
+    pub retained: u32,
+    /// It has the dead letters of no tenant.
+    pub home: bool,
+    /// Moves from it or to it that aren't cleaned up.
+    pub moves: u32,
+}
+
+pub async fn holdings(db: &Session) -> Result<Holdings> {
+    let sql = "SELECT count(*) FILTER (WHERE active), count(*) FILTER (WHERE active IS NOT TRUE AND tenant_id <> ''),
+            coalesce(bool_or(tenant_id = ''), false),
+            (SELECT count(*) FROM tenantry.departures WHERE finished_at IS NULL)
+                + (SELECT count(*) FROM tenantry.arrivals WHERE stage NOT IN ('arrived', 'discarded'))
+        FROM tenantry.ownership LEFT JOIN tenantry.accounts USING (tenant_id) WHERE owner = (SELECT name FROM tenantry.shard)";
+    let row = db.query_one(&db.prepare_cached(sql).await?, &[]).await?;
+    let count = |column: usize| row.get::<_, i64>(column) as u32;
+    Ok(Holdings { active: count(0), retained: count(1), home: row.get(2), moves: count(3) })
+}
+
 /// The active tenants that have this token. A copy that is being moved answers too, so that a
 /// token works in the moment when no shard is the owner. Writes still need the owner's consent.
 pub async fn by_token(db: &Session, token_hash: &[u8]) -> Result<Vec<String>> {
@@ -81,12 +103,13 @@ pub async fn place(fleet: &[Database], chosen: &str, tenant_id: &str) -> Result<
     let mut locks = Vec::new();
     for session in &mut sessions {
         let tx = session.transaction().await?;
-        lock_shard(&tx).await?;
+        tx.batch_execute("LOCK TABLE tenantry.members IN SHARE ROW EXCLUSIVE MODE").await?;
         let known = tx.query_opt("SELECT FROM tenantry.ownership WHERE tenant_id = $1", &[&tenant_id]).await?;
         Error::unless(known.is_none())?;
         locks.push(tx);
     }
     let tx = locks.swap_remove(fleet.iter().position(|database| database.shard == chosen).ok_or(Error::Stale)?);
+    lock_shard(&tx).await?;
     super::tables::restore_indexes(&tx).await?;
     tx.execute(
         "WITH fence AS (INSERT INTO tenantry.fences (tenant_id) VALUES ($1) ON CONFLICT DO NOTHING)

@@ -148,6 +148,15 @@ pub async fn build_indexes(db: &mut Session) -> Result<()> {
     Ok(tx.commit().await?)
 }
 
+pub async fn hold_any_rows(db: &Session) -> Result<bool> {
+    for name in list(db).await?.iter().map(qualified).chain(["tenantry.dead_letters".into()]) {
+        if db.query_opt(&format!("SELECT FROM {name} LIMIT 1"), &[]).await?.is_some() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 /// How many events a tenant has, and about how many bytes they take with their index.
 pub async fn measure(db: &Session, tenant_id: &str) -> Result<(i64, u64)> {
     let (mut events, mut bytes) = (0, 0.0);

@@ -1,0 +1,200 @@
+//! Moves one tenant between two shards. It knows nothing of Kubernetes, and any number of movers
+//! may work on one move, or die, at any time. `docs/moves.md` says why that is safe.
+//!
+//! ```text
+//! observe ─▶ protocol::next_step ─▶ perform ─┐
+//!    ▲───────────────────────────────────────┘
+//! ```
+
+mod handover;
+mod narrate;
+mod observe;
+mod pacer;
+mod preflight;
+pub mod protocol;
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+pub use self::observe::View;
+use self::{
+    observe::Schema,
+    pacer::Pacer,
+    protocol::{Feed, Step, Target},
+};
+use crate::store::{
+    Database, Error, Result, arrivals,
+    departures::{self, Departure, Stage},
+    fence, logins, partitions, publications,
+    purge::Cursor,
+    subscriptions, tables,
+};
+
+const COPY_POLL: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Debug)]
+pub struct Order {
+    pub move_id: String,
+    pub tenant_id: String,
+    pub target: String,
+    /// The size of the target's volume, if it is known.
+    pub target_capacity: Option<u64>,
+    /// Whether the tenant leaves a pool for a shard of its own.
+    pub is_promotion: bool,
+}
+
+#[derive(Clone)]
+pub enum Reach {
+    At(Database),
+    Unreachable(String),
+    Gone,
+}
+
+/// All that it holds beside the order is a hint, and can be lost.
+pub struct Mover {
+    pub order: Order,
+    pub source: Database,
+    pub target: Reach,
+    pacer: Pacer,
+    caught_up: bool,
+    cursor: Cursor,
+    copied: HashMap<u32, i64>,
+    fenced_at: Option<Instant>,
+    write_pause: Option<Duration>,
+}
+
+impl View {
+    /// Whether the first copy of every table is complete.
+    pub fn is_copied(&self) -> bool {
+        matches!(self.observed.target, Target::Seen(replica) if replica.feed == Feed::Streaming)
+    }
+
+    pub fn stage(&self) -> Option<Stage> {
+        self.departure.as_ref().map(|departure| departure.stage)
+    }
+}
+
+impl Mover {
+    pub fn new(order: Order, source: Database, target: Reach) -> Self {
+        let (pacer, caught_up, cursor, copied, fenced_at, write_pause) = Default::default();
+        Self { order, source, target, pacer, caught_up, cursor, copied, fenced_at, write_pause }
+    }
+
+    /// The rows that the first copy has been seen to take.
+    pub fn copied_rows(&self) -> i64 {
+        self.copied.values().sum()
+    }
+
+    /// How long the cutover held writes back, if this mover did it.
+    pub fn write_pause(&self) -> Option<Duration> {
+        self.write_pause
+    }
+
+    /// `Error::Stale` means that the state had changed: observe again.
+    pub async fn perform(&mut self, view: &View, step: Step) -> Result<()> {
+        self.caught_up = false;
+        if !matches!(step, Step::Crown | Step::Settle) {
+            self.fenced_at = None;
+        }
+        if !matches!(step, Step::Clear | Step::Discard | Step::Purge) {
+            self.cursor = Cursor::default();
+        }
+        let performed = match (&view.departure, self.target.clone()) {
+            _ if matches!(step, Step::Wait(_) | Step::Done(_)) => Ok(()),
+            (_, Reach::At(target)) if step == Step::Claim => {
+                (self.pacer, self.copied) = Default::default();
+                let seen_epoch = view.ownership.as_ref().ok_or(Error::Stale)?.epoch;
+                preflight::claim(&self.source, &target, &self.order, seen_epoch).await
+            }
+            (Some(departure), _)
+                if matches!(step, Step::Withdraw(..) | Step::Unpublish | Step::Purge | Step::Finish) =>
+            {
+                self.on_source(departure, step).await
+            }
+            (Some(departure), Reach::At(target)) => self.on_both(view, departure, &target, step).await,
+            _ => Err(Error::Stale),
+        };
+        if performed.is_err() && matches!(step, Step::Verify | Step::CutOver) {
+            // The fence would reopen by itself within seconds. This only makes that sooner.
+            _ = async { fence::close_for(&self.source.session().await?, &self.order.tenant_id, Duration::ZERO).await }
+                .await;
+        }
+        performed
+    }
+
+    async fn on_source(&mut self, departure: &Departure, step: Step) -> Result<()> {
+        let (attempt, mut db) = (&departure.attempt, self.source.session().await?);
+        match step {
+            Step::Withdraw(stage, cause) => {
+                departures::withdraw(&mut db, attempt, stage, &narrate::record(cause, departure.cause.as_deref())).await
+            }
+            Step::Unpublish => {
+                logins::sync(&self.source, &attempt.tenant_id).await?;
+                publications::unpublish(&db, attempt).await
+            }
+            Step::Purge => throttled(departures::purge(&mut db, attempt, &mut self.cursor)).await,
+            _ => departures::finish(&mut db, attempt).await,
+        }
+    }
+
+    async fn on_both(&mut self, view: &View, departure: &Departure, target: &Database, step: Step) -> Result<()> {
+        let (attempt, source) = (&departure.attempt, &self.source);
+        match step {
+            Step::FollowSchema => follow_schema(target, &view.schema).await,
+            Step::Clear => {
+                arrivals::clear(&mut target.session().await?, attempt, &source.shard, &mut self.cursor).await
+            }
+            Step::Publish => publications::publish(source, departure).await,
+            Step::Subscribe => subscriptions::create(&mut target.session().await?, departure, &source.address).await,
+            Step::Extend => {
+                publications::extend(&mut source.session().await?, attempt).await?;
+                subscriptions::refresh(&target.session().await?, attempt).await
+            }
+            Step::AwaitCopy => {
+                // Markers along the backlog let the pacer see how fast it is replayed.
+                departures::mark(&source.session().await?, attempt).await?;
+                self.copied.extend(subscriptions::copy_progress(&target.session().await?, attempt).await?);
+                tokio::time::sleep(COPY_POLL).await;
+                Ok(())
+            }
+            Step::BuildIndexes => tables::build_indexes(&mut target.session().await?).await,
+            Step::CatchUp => self.catch_up(target, attempt).await,
+            Step::Verify => self.verify(target, attempt).await,
+            Step::CutOver => self.cut_over(target, departure).await,
+            Step::Crown => {
+                let (marker, committed) = departure.marker.zip(view.ownership.as_ref()).ok_or(Error::Stale)?;
+                arrivals::crown(&target.session().await?, attempt, marker, committed).await
+            }
+            Step::Settle => {
+                self.write_pause = self.fenced_at.take().map(|since| since.elapsed()).or(self.write_pause);
+                logins::sync(target, &attempt.tenant_id).await?;
+                arrivals::settle(&mut target.session().await?, attempt).await
+            }
+            _ => {
+                throttled(arrivals::discard(&mut target.session().await?, attempt, &source.shard, &mut self.cursor))
+                    .await
+            }
+        }
+    }
+}
+
+async fn follow_schema(target: &Database, schema: &Schema) -> Result<()> {
+    for table in &schema.tables {
+        tables::ensure(target, table).await?;
+    }
+    let db = target.session().await?;
+    for (table, starts) in schema.partitions.difference(&partitions::list(&db).await?) {
+        partitions::ensure(&db, table, *starts, None).await?;
+    }
+    Ok(())
+}
+
+/// Rests for as long as the batch took, which leaves the shard to its tenants half of the time.
+async fn throttled(batch: impl Future<Output = Result<()>>) -> Result<()> {
+    let started = Instant::now();
+    batch.await?;
+    tokio::time::sleep(started.elapsed().min(Duration::from_secs(1))).await;
+    Ok(())
+}

@@ -1,0 +1,148 @@
+//! Watches feed caches, and wake the reconcilers that a change concerns.
+
+use std::{fmt::Debug, sync::Arc};
+
+use futures::{StreamExt, channel::mpsc, stream::BoxStream};
+use k8s_openapi::NamespaceResourceScope;
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    core::DeserializeGuard,
+    runtime::{
+        WatchStreamExt,
+        reflector::{self, ObjectRef, Store},
+        watcher::{self, Event},
+    },
+};
+use parking_lot::Mutex;
+use serde::{Serialize, de::DeserializeOwned};
+
+/// A namespaced kind that the operator reads and writes.
+pub trait Kind:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope>
+    + Clone
+    + Debug
+    + Serialize
+    + DeserializeOwned
+    + Send
+    + Sync
+    + 'static
+{
+}
+
+impl<K> Kind for K where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+        + Clone
+        + Debug
+        + Serialize
+        + DeserializeOwned
+        + Send
+        + Sync
+        + 'static
+{
+}
+
+pub fn namespace_of(object: &impl Resource) -> &str {
+    object.meta().namespace.as_deref().unwrap_or_default()
+}
+
+pub fn is_deleting(object: &impl Resource) -> bool {
+    object.meta().deletion_timestamp.is_some()
+}
+
+pub struct Cache<K: Kind> {
+    pub store: Store<K>,
+    writer: Mutex<reflector::store::Writer<K>>,
+    wakes: mpsc::UnboundedSender<ObjectRef<K>>,
+    woken: Mutex<Option<mpsc::UnboundedReceiver<ObjectRef<K>>>>,
+}
+
+impl<K: Kind> Default for Cache<K> {
+    fn default() -> Self {
+        let ((store, writer), (wakes, woken)) = (reflector::store(), mpsc::unbounded());
+        Self { store, writer: Mutex::new(writer), wakes, woken: Mutex::new(Some(woken)) }
+    }
+}
+
+impl<K: Kind> Cache<K> {
+    pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<K>> {
+        self.store.get(&ObjectRef::new(name).within(namespace))
+    }
+
+    /// In the order of their names.
+    pub fn list(&self, namespace: &str) -> Vec<Arc<K>> {
+        let mut objects = self.store.state_filter(|object| namespace_of(object) == namespace);
+        objects.sort_by(|a, b| a.meta().name.cmp(&b.meta().name));
+        objects
+    }
+
+    pub fn wake(&self, namespace: &str, name: &str) {
+        _ = self.wakes.unbounded_send(ObjectRef::new(name).within(namespace));
+    }
+
+    pub fn wake_where(&self, namespace: &str, is_concerned: impl Fn(&K) -> bool) {
+        for object in self.store.state_filter(|object| namespace_of(object) == namespace && is_concerned(object)) {
+            self.wake(namespace, &object.name_any());
+        }
+    }
+
+    pub fn wake_all(&self, namespace: &str) {
+        self.wake_where(namespace, |_| true);
+    }
+
+    /// The objects to reconcile. There is one such stream.
+    pub fn woken(&self) -> BoxStream<'static, ObjectRef<K>> {
+        futures::stream::iter(self.woken.lock().take()).flatten().boxed()
+    }
+
+    /// Keeps the cache current, for ever. `changed` gets each object that came, changed or went,
+    /// and whether that was more than a change of its status.
+    pub async fn follow(&self, client: Client, scope: Option<&str>, selector: &str, changed: impl Fn(&K, bool)) {
+        let api: Api<DeserializeGuard<K>> =
+            scope.map_or_else(|| Api::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace));
+        let mut events = watcher::watcher(api, watcher::Config::default().labels(selector)).default_backoff().boxed();
+        while let Some(event) = events.next().await {
+            match event.map(readable) {
+                Ok(Some(event)) => self.apply(&event, &changed),
+                Ok(None) => {}
+                Err(error) => tracing::warn!(kind = %K::kind(&()), %error, "a watch failed"),
+            }
+        }
+    }
+
+    fn apply(&self, event: &Event<K>, changed: impl Fn(&K, bool)) {
+        let intent = |object: &K| (object.uid(), object.meta().generation, is_deleting(object));
+        let before = match event {
+            Event::Apply(object) => self.store.get(&ObjectRef::from_obj(object)).into_iter().collect(),
+            Event::InitDone => self.store.state(),
+            _ => Vec::new(),
+        };
+        self.writer.lock().apply_watcher_event(event);
+        match event {
+            Event::Apply(object) => changed(object, before.first().is_none_or(|old| intent(old) != intent(object))),
+            Event::Delete(object) => changed(object, true),
+            Event::InitDone => before.iter().chain(&self.store.state()).for_each(|object| changed(object, true)),
+            Event::Init | Event::InitApply(_) => {}
+        }
+    }
+}
+
+/// Skips an object that can't be read, which would otherwise stop the whole watch.
+fn readable<K: Kind>(event: Event<DeserializeGuard<K>>) -> Option<Event<K>> {
+    let read = |DeserializeGuard(object): DeserializeGuard<K>| {
+        let mut object = object
+            .inspect_err(|invalid| {
+                let (namespace, name) = (&invalid.metadata.namespace, &invalid.metadata.name);
+                tracing::error!(kind = %K::kind(&()), namespace, name, error = invalid.error, "can't read an object");
+            })
+            .ok()?;
+        object.meta_mut().managed_fields = None;
+        Some(object)
+    };
+    Some(match event {
+        Event::Apply(object) => Event::Apply(read(object)?),
+        Event::Delete(object) => Event::Delete(read(object)?),
+        Event::InitApply(object) => Event::InitApply(read(object)?),
+        Event::Init => Event::Init,
+        Event::InitDone => Event::InitDone,
+    })
+}

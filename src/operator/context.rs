@@ -1,0 +1,191 @@
+//! What every reconciler is given.
+
+use std::{collections::HashMap, sync::Arc};
+
+use futures::FutureExt;
+use k8s_openapi::api::{
+    apps::v1::{Deployment, StatefulSet},
+    core::v1::{Namespace, PersistentVolumeClaim, Secret, Service},
+    discovery::v1::EndpointSlice,
+};
+use kube::{
+    Api, Client, ResourceExt,
+    runtime::events::{Recorder, Reporter},
+};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Options,
+    cache::{Cache, Kind, is_deleting, namespace_of},
+    metrics::Metrics,
+    names,
+    roster::Roster,
+};
+use crate::api::{Fleet, FleetSpec, IngestPipeline, Shard, Tenant, TenantMigration};
+
+#[derive(Default)]
+pub struct Caches {
+    pub fleets: Cache<Fleet>,
+    pub shards: Cache<Shard>,
+    pub tenants: Cache<Tenant>,
+    pub pipelines: Cache<IngestPipeline>,
+    pub migrations: Cache<TenantMigration>,
+    pub secrets: Cache<Secret>,
+    pub services: Cache<Service>,
+    pub endpoints: Cache<EndpointSlice>,
+    pub claims: Cache<PersistentVolumeClaim>,
+    pub stateful_sets: Cache<StatefulSet>,
+    pub deployments: Cache<Deployment>,
+}
+
+pub struct Context {
+    pub client: Client,
+    pub options: Options,
+    pub caches: Caches,
+    pub metrics: Metrics,
+    pub recorder: Recorder,
+    pub stop: CancellationToken,
+    rosters: Mutex<HashMap<String, Arc<Roster>>>,
+}
+
+impl Context {
+    pub fn new(client: Client, options: Options, metrics: Metrics, stop: CancellationToken) -> Arc<Self> {
+        let reporter = Reporter { controller: "tenantry".into(), instance: Some(options.name.clone()) };
+        let recorder = Recorder::new(client.clone(), reporter);
+        Arc::new(Self {
+            client,
+            options,
+            caches: Caches::default(),
+            metrics,
+            recorder,
+            stop,
+            rosters: Mutex::default(),
+        })
+    }
+
+    pub fn api<K: Kind>(&self, namespace: &str) -> Api<K> {
+        Api::namespaced(self.client.clone(), namespace)
+    }
+
+    pub fn roster(&self, namespace: &str) -> Arc<Roster> {
+        self.rosters.lock().entry(namespace.into()).or_default().clone()
+    }
+
+    /// Drops what is held in memory of a Shard that no longer exists.
+    fn forget_shard(&self, namespace: &str, name: &str) {
+        let roster = self.roster(namespace);
+        roster.connected.lock().remove(name);
+        roster.tried.lock().remove(name);
+        self.metrics.forget_shard(namespace, name);
+        if self.caches.shards.list(namespace).is_empty() {
+            self.rosters.lock().remove(namespace);
+        }
+    }
+
+    /// The namespace's oldest Fleet, which is the one that counts.
+    pub fn fleet(&self, namespace: &str) -> Option<Arc<Fleet>> {
+        let fleets = self.caches.fleets.list(namespace).into_iter().filter(|fleet| !is_deleting(&**fleet));
+        fleets.min_by_key(|fleet| {
+            (fleet.creation_timestamp(), !fleet.status.as_ref().is_some_and(|s| s.conditions.is_ready()))
+        })
+    }
+
+    pub fn fleet_spec(&self, namespace: &str) -> FleetSpec {
+        self.fleet(namespace).map(|fleet| fleet.spec.clone()).unwrap_or_default()
+    }
+
+    pub fn host(&self, namespace: &str, service: &str) -> String {
+        format!("{service}.{namespace}.svc.{}", self.options.cluster_domain)
+    }
+
+    pub async fn is_terminating(&self, namespace: &str) -> kube::Result<bool> {
+        let found = Api::<Namespace>::all(self.client.clone()).get_metadata_opt(namespace).await?;
+        Ok(found.is_none_or(|namespace| is_deleting(&namespace)))
+    }
+
+    /// Wakes what depends on a shard that came, went or changed.
+    pub fn shard_changed(&self, namespace: &str, shard: &str) {
+        let caches = &self.caches;
+        caches.tenants.wake_where(namespace, |tenant| {
+            tenant
+                .status
+                .as_ref()
+                .is_none_or(|status| !status.conditions.is_ready() || status.shard.as_deref() == Some(shard))
+        });
+        caches.migrations.wake_where(namespace, |migration| !migration.phase().is_final());
+        caches.pipelines.wake_all(namespace);
+        caches.fleets.wake_all(namespace);
+    }
+
+    /// Runs every watch. It never returns.
+    pub async fn follow(&self) {
+        let caches = &self.caches;
+        let watches = [
+            self.follow_own(&caches.fleets, |namespace, _| {
+                caches.fleets.wake_all(namespace);
+                caches.shards.wake_all(namespace);
+                caches.tenants.wake_all(namespace);
+            })
+            .boxed(),
+            self.follow_own(&caches.shards, |namespace, shard| {
+                if caches.shards.get(namespace, &shard.name_any()).is_none() {
+                    self.forget_shard(namespace, &shard.name_any());
+                }
+                self.shard_changed(namespace, &shard.name_any());
+            })
+            .boxed(),
+            self.follow_own(&caches.tenants, |namespace, _| caches.fleets.wake_all(namespace)).boxed(),
+            self.follow_own(&caches.pipelines, |_, _| {}).boxed(),
+            self.follow_own(&caches.migrations, |_, _| {}).boxed(),
+            self.follow_children(&caches.secrets).boxed(),
+            self.follow_children(&caches.services).boxed(),
+            self.follow_children(&caches.endpoints).boxed(),
+            self.follow_children(&caches.claims).boxed(),
+            self.follow_children(&caches.stateful_sets).boxed(),
+            self.follow_children(&caches.deployments).boxed(),
+        ];
+        futures::future::join_all(watches).await;
+    }
+
+    /// Waits until the user's resources are all known. A child that isn't cached yet is asked for.
+    pub async fn synced(&self) -> anyhow::Result<()> {
+        self.caches.fleets.store.wait_until_ready().await?;
+        self.caches.shards.store.wait_until_ready().await?;
+        self.caches.tenants.store.wait_until_ready().await?;
+        self.caches.pipelines.store.wait_until_ready().await?;
+        self.caches.migrations.store.wait_until_ready().await?;
+        self.caches.secrets.store.wait_until_ready().await?;
+        self.caches.services.store.wait_until_ready().await?;
+        self.caches.stateful_sets.store.wait_until_ready().await?;
+        Ok(self.caches.deployments.store.wait_until_ready().await?)
+    }
+
+    async fn follow_own<K: Kind>(&self, cache: &Cache<K>, spec_changed: impl Fn(&str, &K)) {
+        let changed = |object: &K, is_spec: bool| {
+            cache.wake(namespace_of(object), &object.name_any());
+            if is_spec {
+                spec_changed(namespace_of(object), object);
+            }
+        };
+        cache.follow(self.client.clone(), self.options.watch_namespace.as_deref(), "", changed).await;
+    }
+
+    async fn follow_children<K: Kind>(&self, cache: &Cache<K>) {
+        let changed = |child: &K, _| {
+            let (namespace, caches) = (namespace_of(child), &self.caches);
+            match child.annotations().get(names::MADE_FOR).and_then(|owner| owner.split_once('/')) {
+                Some(("Tenant", name)) => caches.tenants.wake(namespace, name),
+                Some(("Shard", name)) => caches.shards.wake(namespace, name),
+                Some(("IngestPipeline", name)) => caches.pipelines.wake(namespace, name),
+                _ => {
+                    caches.shards.wake_all(namespace);
+                    caches.pipelines.wake_all(namespace);
+                    caches.fleets.wake_all(namespace);
+                }
+            }
+        };
+        let selector = format!("{}=tenantry", names::MANAGED_BY);
+        cache.follow(self.client.clone(), self.options.watch_namespace.as_deref(), &selector, changed).await;
+    }
+}

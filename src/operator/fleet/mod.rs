@@ -1,0 +1,102 @@
+//! Fleet: the loop that samples load, plans, and starts moves.
+
+mod housekeeping;
+mod orders;
+mod report;
+mod survey;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use kube::{ResourceExt, runtime::controller::Action};
+
+use super::{
+    cache::{is_deleting, namespace_of},
+    context::Context,
+    problem::{Problem, Result},
+    status::{Ready, Reported},
+};
+use crate::{
+    api::{Fleet, FleetStatus},
+    policy::{self, Reason},
+};
+
+/// A burst of new Tenants wakes the Fleet without pause, and each plan reads them all.
+const SHORTEST_ROUND: Duration = Duration::from_millis(500);
+
+pub async fn reconcile(fleet: Arc<Fleet>, context: Arc<Context>) -> Action {
+    let (namespace, mut status) = (namespace_of(&*fleet), fleet.status());
+    let first = context.fleet(namespace).map(|first| first.name_any()).filter(|first| *first != fleet.name_any());
+    if is_deleting(&*fleet) {
+        return Action::await_change();
+    } else if let Some(first) = first {
+        let problem = Problem::fault(
+            "SecondFleet",
+            format!("this namespace has Fleet {first} already; use a namespace for each"),
+        );
+        return context.conclude(&*fleet, status, Err(problem), Duration::ZERO).await;
+    }
+    let outcome = steer(&context, &fleet, &mut status).await;
+    let (sampled_at, interval) = (*context.roster(namespace).sampled_at.lock(), fleet.spec.isolation.sample_interval.0);
+    let is_ready = outcome.is_ok();
+    let action = context.conclude(&*fleet, status, outcome, interval).await;
+    tokio::time::sleep(SHORTEST_ROUND.min(interval / 2)).await;
+    let until_next_sample = interval.saturating_sub(sampled_at.map_or(Duration::ZERO, |at| at.elapsed()));
+    if is_ready || until_next_sample < Duration::from_secs(3) { Action::requeue(until_next_sample) } else { action }
+}
+
+async fn steer(context: &Context, fleet: &Fleet, status: &mut FleetStatus) -> Result<Ready> {
+    let (namespace, isolation) = (namespace_of(fleet), &fleet.spec.isolation);
+    let roster = context.roster(namespace);
+    let is_due = roster.sampled_at.lock().is_none_or(|at| at.elapsed() >= isolation.sample_interval.0.mul_f64(0.95));
+    if is_due {
+        *roster.sampled_at.lock() = Some(Instant::now());
+        survey::sample(context, namespace, isolation).await;
+    }
+    status.tenants = Some(context.caches.tenants.list(namespace).len() as u32);
+    status.shards = Some(context.caches.shards.list(namespace).len() as u32);
+    let missing = context.missing_shards(namespace)?;
+    // Trouble with these must not keep the healthy shards from being steered.
+    let recovered = async {
+        housekeeping::restore_shards(context, namespace).await?;
+        housekeeping::resume_moves(context, namespace).await?;
+        context.forget_lost_shards(namespace).await
+    };
+    let recovered = recovered.await;
+
+    let mut view = survey::view(context, namespace, isolation).await;
+    view.shards.iter().for_each(|shard| context.metrics.shard(namespace, shard));
+    housekeeping::remove_spent_shards(context, namespace, &mut view).await?;
+    let decisions = policy::plan(&view);
+    for decision in &decisions {
+        if let Some(destination) = &decision.destination {
+            orders::start_move(context, fleet, decision, destination).await?;
+        }
+    }
+    let earlier = status.top_tenants.clone().unwrap_or_default();
+    report::top_tenants(context, namespace, &decisions, status);
+    let recommended = format!("{:?}", Reason::Recommended);
+    for top in status.top_tenants.iter().flatten().filter(|top| top.reason == recommended) {
+        if !earlier.iter().any(|earlier| (&earlier.name, &earlier.reason) == (&top.name, &top.reason)) {
+            context.announce(fleet, false, &top.reason, &format!("{} {}", top.name, top.message)).await;
+        }
+    }
+    if is_due {
+        report::scan_loads(context, namespace, &view).await?;
+        housekeeping::collect_migrations(context, namespace).await?;
+    }
+    recovered?;
+    match missing.first().map(|name| (name, roster.members.lock().get(name).map(|member| member.database_id.clone()))) {
+        Some((name, id)) => Err(Problem::fault(
+            "ShardMissing",
+            format!(
+                "shard {name} is not ready, so no new tenant is placed; bring it back or, if it is lost for good, add {} to forgetDatabases",
+                id.as_deref().unwrap_or("its status.databaseId")
+            ),
+        )),
+        None if roster.databases().is_empty() => Err(Problem::progress("NoShard", "waiting for a Shard to be ready")),
+        None => Ok(Ready("Watching", format!("the load is sampled every {}", isolation.sample_interval))),
+    }
+}

@@ -1,0 +1,54 @@
+//! Turns a decision into a TenantMigration.
+
+use std::time::Duration;
+
+use kube::{ResourceExt, api::PostParams};
+
+use crate::{
+    api::{Fleet, TenantMigration, TenantMigrationSpec},
+    operator::{cache::namespace_of, context::Context, names, problem::Result},
+    policy::{Decision, Destination},
+};
+
+pub async fn start_move(
+    context: &Context,
+    fleet: &Fleet,
+    decision: &Decision<'_>,
+    destination: &Destination,
+) -> Result<()> {
+    let (namespace, tenant) = (namespace_of(fleet), decision.tenant);
+    let subject = names::label(tenant.name.as_deref().unwrap_or("retained"), 30);
+    let spec = TenantMigrationSpec {
+        tenant: tenant.name.clone(),
+        tenant_id: tenant.name.is_none().then(|| tenant.id.clone()),
+        target_shard: match destination {
+            Destination::Shard(name) => name.clone(),
+            // Never a name used before, whose volume may still be on its way out.
+            Destination::NewDedicatedShard => format!("dedicated-{subject}-{}", hex::encode(rand::random::<[u8; 2]>())),
+        },
+        provision: *destination == Destination::NewDedicatedShard,
+        cancel: false,
+    };
+    create(context, namespace, &subject, TenantMigration::new("", spec)).await?;
+    let reason = format!("{:?}", decision.reason);
+    context.announce(fleet, false, &reason, &format!("{subject} {}", decision.message)).await;
+    if let Some(resource) = tenant.name.as_ref().and_then(|name| context.caches.tenants.get(namespace, name)) {
+        context.announce(&*resource, false, &reason, &decision.message).await;
+    }
+    Ok(())
+}
+
+/// Returns once the cache shows it, so that the next plan counts it.
+pub async fn create(context: &Context, namespace: &str, subject: &str, mut migration: TenantMigration) -> Result<()> {
+    (migration.metadata.name, migration.metadata.generate_name) = (None, Some(format!("{subject}-")));
+    migration.labels_mut().insert(names::AUTOMATIC.into(), "true".into());
+    migration.finalizers_mut().push(names::FINALIZER.into());
+    let name = context.api::<TenantMigration>(namespace).create(&PostParams::default(), &migration).await?.name_any();
+    let cached = async {
+        while context.caches.migrations.get(namespace, &name).is_none() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    _ = tokio::time::timeout(Duration::from_secs(30), cached).await;
+    Ok(())
+}

@@ -1,0 +1,73 @@
+//! What users read of the load: the Fleet's top tenants, and each Tenant's scan load.
+
+use crate::{
+    api::{ByteSize, FleetStatus, TenantStatus, TopTenant},
+    operator::{context::Context, problem::Result, status::Reported},
+    policy::{Decision, FleetView, Reason},
+};
+
+const TOP_TENANTS: usize = 10;
+/// The most Tenants whose scan load is written after one sample, however many there are.
+const WRITES_PER_SAMPLE: usize = 20;
+
+fn rate(bytes_per_second: f64) -> String {
+    format!("{}/s", ByteSize(bytes_per_second as u64).rounded())
+}
+
+pub fn top_tenants(context: &Context, namespace: &str, decisions: &[Decision<'_>], status: &mut FleetStatus) {
+    let is_notable = |decision: &&Decision<'_>| {
+        decision.tenant.load.weight > 0.0
+            || decision.reason.is_about_a_move()
+            || matches!(decision.reason, Reason::Isolated | Reason::Cooling)
+    };
+    let mut notable: Vec<_> = decisions.iter().filter(is_notable).collect();
+    notable.sort_by_key(|decision| !decision.tenant.load.heavy && !decision.reason.is_about_a_move());
+    for earlier in status.top_tenants.iter().flatten() {
+        context.metrics.tenant_scan(namespace, &earlier.name, None);
+    }
+    let describe = |decision: &&Decision<'_>| {
+        let tenant = decision.tenant;
+        let name = tenant.name.clone().unwrap_or_else(|| "(retained rows)".into());
+        context.metrics.tenant_scan(namespace, &name, Some(tenant.load.scan_bytes_per_second));
+        TopTenant {
+            name,
+            shard: tenant.shard.clone(),
+            scan_load: rate(tenant.load.scan_bytes_per_second),
+            share_percent: decision.share_percent,
+            reason: format!("{:?}", decision.reason),
+            message: decision.message.clone(),
+        }
+    };
+    let top: Vec<_> = notable.iter().take(TOP_TENANTS).map(describe).collect();
+    let summary: Vec<_> =
+        top.iter().take(3).map(|tenant| format!("{} {} ({})", tenant.name, tenant.scan_load, tenant.reason)).collect();
+    (status.summary, status.top_tenants) = (Some(summary.join(", ")), Some(top));
+}
+
+pub async fn scan_loads(context: &Context, namespace: &str, view: &FleetView) -> Result<()> {
+    let is_measured = |shard: &str| view.shards.iter().any(|seen| seen.name == shard && seen.window.is_some());
+    let mut changes = Vec::new();
+    for seen in view.tenants.iter().filter(|seen| is_measured(&seen.shard)) {
+        let Some(tenant) = seen.name.as_ref().and_then(|name| context.caches.tenants.get(namespace, name)) else {
+            continue;
+        };
+        let shown = tenant
+            .status
+            .as_ref()
+            .and_then(|status| ByteSize::quantity(status.scan_load.as_ref()?.strip_suffix("/s")?));
+        if let Some(change) = change(shown.unwrap_or(0.0), seen.load.scan_bytes_per_second) {
+            changes.push((change, tenant, seen.load.scan_bytes_per_second));
+        }
+    }
+    changes.sort_by(|a, b| b.0.total_cmp(&a.0));
+    for (_, tenant, load) in changes.into_iter().take(WRITES_PER_SAMPLE) {
+        context.write_status(&*tenant, &TenantStatus { scan_load: Some(rate(load)), ..tenant.status() }).await?;
+    }
+    Ok(())
+}
+
+/// The size of a change that is worth a write.
+fn change(shown: f64, measured: f64) -> Option<f64> {
+    let difference = (shown - measured).abs();
+    (difference >= 1024.0 && difference > 0.25 * shown).then_some(difference)
+}

@@ -1,0 +1,118 @@
+//! Samples the shards' load, and gathers all that the planner needs to know.
+
+use std::{collections::HashMap, sync::Arc};
+
+use futures::future::join_all;
+use jiff::Timestamp;
+use kube::ResourceExt;
+
+use crate::{
+    api::{Isolation, Phase, ShardRole, Tenant, TenantMigration},
+    operator::{cache::is_deleting, context::Context, problem::Result, roster::Connected, status::Reported},
+    policy::{FleetView, TenantView},
+    store::{HOME, load, ownership, ownership::Ownership},
+};
+
+pub async fn sample(context: &Context, namespace: &str, isolation: &Isolation) {
+    let roster = context.roster(namespace);
+    let shards = context.caches.shards.list(namespace);
+    let connected = shards.iter().filter_map(|shard| Some((roster.get(&shard.name_any())?, shard.spec.role)));
+    join_all(connected.map(async |(shard, role)| {
+        if let Err(problem) = sample_shard(&shard, role, isolation).await {
+            tracing::warn!(namespace, shard = shard.database.shard, error = problem.message, "can't sample the load");
+            shard.gauge.lock().window = None;
+        }
+    }))
+    .await;
+}
+
+async fn sample_shard(shard: &Connected, role: ShardRole, isolation: &Isolation) -> Result<()> {
+    let db = shard.database.session().await?;
+    let (counters, now) = (load::statements(&db).await?, Timestamp::now());
+    let (length, window) = {
+        let mut gauge = shard.gauge.lock();
+        let sample = gauge.meter.read(now, isolation.sample_interval.0, counters);
+        let length = sample.as_ref().map(|sample| sample.length);
+        sample.into_iter().for_each(|sample| gauge.history.push(sample, isolation));
+        gauge.window = gauge.history.window(now, isolation).map(Arc::new);
+        (length, gauge.window.clone())
+    };
+    if let (ShardRole::Dedicated, Some(length), Some(window)) = (role, length, window) {
+        let mut quiet = HashMap::new();
+        for tenant in ownership::owned(&db).await? {
+            let observed = window.load(&tenant.key).is_quiet(isolation).then_some(length);
+            quiet.insert(tenant.key.clone(), load::track_quiet(&db, &tenant.key, tenant.epoch, observed).await?);
+        }
+        shard.gauge.lock().quiet = quiet;
+    }
+    Ok(())
+}
+
+pub async fn view(context: &Context, namespace: &str, isolation: &Isolation) -> FleetView {
+    // Moves are read before owners, so that one which has just ended can't hide behind an old owner.
+    let (migrations, mut shards) = (context.caches.migrations.list(namespace), context.shard_views(namespace));
+    let (roster, resources) = (context.roster(namespace), context.caches.tenants.list(namespace));
+    let placed = resources.iter().filter(|tenant| tenant.status.as_ref().is_some_and(|status| status.shard.is_some()));
+    let by_id: HashMap<_, _> = placed.map(|tenant| (tenant.id(), &**tenant)).collect();
+    let mut moves = HashMap::<String, Vec<&TenantMigration>>::new();
+    for migration in &migrations {
+        let named = || Some(context.caches.tenants.get(namespace, migration.spec.tenant.as_ref()?)?.id());
+        if let Some(id) = migration.status().tenant_id.or(migration.spec.tenant_id.clone()).or_else(named) {
+            moves.entry(id).or_default().push(migration);
+        }
+    }
+    let mut tenants = Vec::new();
+    for shard in &mut shards {
+        shard.reserved = resources.iter().any(|tenant| tenant.spec.shard.as_ref() == Some(&shard.name));
+        let Some(connected) = roster.get(&shard.name) else { continue };
+        let Ok(owned) = async { ownership::owned(&connected.database.session().await?).await }.await else {
+            shard.reachable = false;
+            continue;
+        };
+        shard.tenants = owned.iter().filter(|row| row.tenant_id != HOME).count() as u32;
+        // All that keeps a deleted shard is the dead letters of no tenant, so they leave unasked.
+        shard.drain |=
+            shard.tenants == 0 && context.caches.shards.get(namespace, &shard.name).is_some_and(|s| is_deleting(&*s));
+        let gauge = connected.gauge.lock();
+        for row in owned {
+            let resource = by_id.get(&row.tenant_id).copied();
+            // A Tenant that is still being set up or deleted is left where it is.
+            if resource.map_or(!row.active, |tenant| !is_deleting(tenant)) {
+                let load = shard.window.as_ref().map(|window| window.load(&row.key)).unwrap_or_default();
+                let quiet = gauge.quiet.get(&row.key).copied().unwrap_or_default();
+                let own_moves = moves.get(&row.tenant_id).map_or(&[][..], Vec::as_slice);
+                tenants.push(TenantView { load, quiet, ..tenant_view(row, resource, own_moves) });
+            }
+        }
+    }
+    let is_running = |migration: &TenantMigration| match migration.phase() {
+        Phase::Pending => migration.labels().contains_key(crate::operator::names::AUTOMATIC),
+        phase => !phase.is_final(),
+    };
+    let moves_running = migrations.iter().filter(|migration| is_running(migration)).count() as u32;
+    FleetView { isolation: isolation.clone(), now: Timestamp::now(), shards, tenants, moves_running }
+}
+
+fn tenant_view(row: Ownership, resource: Option<&Tenant>, moves: &[&TenantMigration]) -> TenantView {
+    let running = moves
+        .iter()
+        .find(|migration| !migration.phase().is_final())
+        .map(|migration| migration.spec.target_shard.clone());
+    let setbacks = moves.iter().filter(|migration| matches!(migration.phase(), Phase::Failed | Phase::Cancelled));
+    let ended: Vec<_> = setbacks
+        .filter_map(|migration| migration.status().completion_time)
+        .filter(|at| Some(*at) > row.moved_at)
+        .collect();
+    TenantView {
+        name: resource.map(ResourceExt::name_any),
+        placement: resource.map(|tenant| tenant.spec.placement).unwrap_or_default(),
+        pin: resource.and_then(|tenant| tenant.spec.shard.clone()),
+        moving_to: running.or(row.move_id.map(|_| "another shard".into())),
+        failures: ended.iter().max().map(|last| (ended.len() as u32, *last)),
+        id: row.tenant_id,
+        shard: row.owner,
+        promotions: row.promotions,
+        moved_at: row.moved_at,
+        ..TenantView::default()
+    }
+}

@@ -1,0 +1,56 @@
+//! The list of a fleet's shards: told to every shard, and to the workers.
+
+use super::{children::generate, context::Context, names::WORKERS_SECRET, problem::Result, roster::waiting_for};
+use crate::store::{arrivals, members, ownership};
+
+impl Context {
+    /// Keeps the workers' Secret current, and returns their password.
+    pub async fn workers_password(&self, namespace: &str) -> Result<String> {
+        let members = self.roster(namespace).members.lock().clone();
+        let list = serde_json::to_string(&members.0)?;
+        let children = self.shared_children(namespace);
+        let secret = children.secret(WORKERS_SECRET, |data| {
+            generate(data, "password");
+            // Just after a start no shard has been heard, and the old list is the better one.
+            if !members.0.is_empty() || !data.contains_key("shards.json") {
+                data.insert("shards.json".into(), list.clone());
+            }
+        });
+        Ok(generate(&mut secret.await?, "password"))
+    }
+
+    /// Fails unless every connected shard has been told.
+    pub async fn publish_members(&self, namespace: &str) -> Result<()> {
+        let roster = self.roster(namespace);
+        let members = roster.members.lock().clone();
+        for database in roster.databases() {
+            members::write(&database.session().await?, &members).await?;
+        }
+        self.workers_password(namespace).await.map(drop)
+    }
+
+    /// Strikes off the shards whose databases the Fleet declares lost.
+    pub async fn forget_lost_shards(&self, namespace: &str) -> Result<()> {
+        let (roster, lost_ids) = (self.roster(namespace), self.fleet_spec(namespace).forget_databases);
+        let is_lost =
+            |(name, member): (&String, &members::Member)| lost_ids.contains(&member.database_id).then(|| name.clone());
+        let mut lost: Vec<_> = roster.members.lock().serving().filter_map(is_lost).collect();
+        // A database that answers isn't lost, whatever the Fleet says.
+        lost.retain(|name| roster.get(name).is_none());
+        if lost.is_empty() {
+            return Ok(());
+        } else if let Some(other) = self.missing_shards(namespace)?.iter().find(|name| !lost.contains(name)) {
+            return Err(waiting_for(other));
+        }
+        for name in &lost {
+            for database in roster.databases() {
+                let mut db = database.session().await?;
+                arrivals::abandon(&mut db, name).await?;
+                ownership::forget_shard(&db, name).await?;
+            }
+            roster.members.lock().retire(name);
+            self.shard_changed(namespace, name);
+        }
+        self.publish_members(namespace).await
+    }
+}

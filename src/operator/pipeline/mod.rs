@@ -1,0 +1,98 @@
+//! IngestPipeline: its table on every shard first, then its workers.
+
+mod workers;
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::api::apps::v1::Deployment;
+use kube::{ResourceExt, runtime::controller::Action};
+
+use super::{
+    cache::{is_deleting, namespace_of},
+    children::generate,
+    context::Context,
+    names,
+    problem::{Problem, Result},
+    roster::waiting_for,
+    status::{Ready, Reported},
+};
+use crate::{
+    api::{IngestPipeline, IngestPipelineStatus},
+    ingest::Decoder,
+    schema::Table,
+    store::tables,
+};
+
+const REST: Duration = Duration::from_secs(60);
+
+pub async fn reconcile(pipeline: Arc<IngestPipeline>, context: Arc<Context>) -> Action {
+    // Kubernetes removes the workers, and the table stays.
+    if is_deleting(&*pipeline) {
+        return Action::await_change();
+    }
+    let mut status = pipeline.status();
+    let outcome = serve(&context, &pipeline, &mut status).await;
+    context.conclude(&*pipeline, status, outcome, REST).await
+}
+
+async fn serve(context: &Context, pipeline: &IngestPipeline, status: &mut IngestPipelineStatus) -> Result<Ready> {
+    let (namespace, name) = (namespace_of(pipeline), pipeline.name_any());
+    let (children, caches, object) = (context.children_of(pipeline), &context.caches, names::ingest(&name));
+    let table = Table::of(&name, &pipeline.spec);
+    let selector: Vec<_> =
+        names::pod_labels("ingest", &name).iter().map(|(key, value)| format!("{key}={value}")).collect();
+    (status.table, status.selector) = (Some(table.name.clone()), Some(selector.join(",")));
+    Decoder::new(&pipeline.spec).map_err(|cause| Problem::fault("InvalidSpec", cause))?;
+
+    let token = generate(&mut children.secret(&object, |data| _ = generate(data, "token")).await?, "token");
+    children.ensure(&caches.services, &object, workers::service(&name)).await?;
+    let table_hash = names::digest(serde_json::to_string(&table)?);
+    let running = caches.deployments.get(namespace, &object);
+    let is_change = running.is_some_and(|running| running.annotations().get(workers::TABLE) != Some(&table_hash));
+    match context.missing_shards(namespace)?.first() {
+        Some(shard) if is_change => return Err(waiting_for(shard)),
+        _ => ensure_table(context, namespace, &table).await?,
+    }
+    let credentials = names::digest(token + &context.workers_password(namespace).await?);
+    let deployment = workers::deployment(pipeline, &table_hash, &credentials, &context.options);
+    let deployment = children.ensure(&caches.deployments, &object, deployment).await?;
+    let seen = deployment.status.clone().unwrap_or_default();
+    (status.replicas, status.ready_replicas) =
+        (Some(seen.replicas.unwrap_or(0)), Some(seen.ready_replicas.unwrap_or(0)));
+    if !is_rolled_out(&deployment, pipeline.spec.replicas as i32) {
+        return Err(Problem::progress("RollingOut", format!("waiting for the pods of Deployment {object}")));
+    }
+    Ok(Ready("Serving", format!("post events to http://{object}.{namespace}.svc:8080/v1/events")))
+}
+
+/// Checked on every shard before any is changed, so that a refusal leaves them all alike.
+async fn ensure_table(context: &Context, namespace: &str, table: &Table) -> Result<()> {
+    let mut databases = context.roster(namespace).databases();
+    if databases.is_empty() {
+        return Err(Problem::progress("NoShard", "waiting for a Shard to be ready"));
+    }
+    for database in &databases {
+        if let Some(stored) =
+            tables::list(&database.session().await?).await?.iter().find(|stored| stored.name == table.name)
+        {
+            stored.extended_by(table).map_err(|cause| Problem::fault("UnsafeChange", cause))?;
+        }
+    }
+    // A move's target goes before its source, or replication would stop at the first new row.
+    let migrations = context.caches.migrations.list(namespace);
+    databases.sort_by_key(|database| {
+        !migrations.iter().any(|m| !m.phase().is_final() && m.spec.target_shard == database.shard)
+    });
+    for database in &databases {
+        tables::ensure(database, table).await?;
+    }
+    Ok(())
+}
+
+fn is_rolled_out(deployment: &Deployment, wanted: i32) -> bool {
+    deployment.status.as_ref().is_some_and(|status| {
+        let counts = [status.replicas, status.updated_replicas, status.ready_replicas];
+        status.observed_generation == deployment.metadata.generation
+            && counts.iter().all(|count| count.unwrap_or(0) == wanted)
+    })
+}

@@ -1,0 +1,85 @@
+//! Gives a tenant that no shard knows its first shard.
+
+use jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
+
+use super::{
+    context::Context,
+    names,
+    problem::{Problem, Result},
+    roster::waiting_for,
+};
+use crate::{
+    api::{Placement, Shard, ShardRole, TenantSpec},
+    policy::{ShardView, least_loaded_pool},
+    store::{HOME, ownership},
+};
+
+/// A shard that has just been applied may have an old volume, so new tenants wait this long for it.
+const START_GRACE: SignedDuration = SignedDuration::from_secs(60);
+
+impl Context {
+    /// The shards as the policy sees them, without their load.
+    pub fn shard_views(&self, namespace: &str) -> Vec<ShardView> {
+        let (roster, migrations) = (self.roster(namespace), self.caches.migrations.list(namespace));
+        let view = |shard: &Shard| {
+            let name = shard.name_any();
+            let gauge = roster.get(&name).map(|connected| connected.gauge.clone());
+            let gauge = gauge.as_ref().map(|gauge| gauge.lock());
+            ShardView {
+                role: shard.spec.role,
+                reachable: gauge.is_some(),
+                open: shard.is_open(),
+                drain: shard.spec.drain,
+                in_move: migrations.iter().any(|migration| migration.occupies(&name)),
+                reserved: false,
+                tenants: gauge.as_ref().map_or(0, |gauge| gauge.holdings.active + gauge.holdings.retained),
+                bytes: gauge.as_ref().map_or(0, |gauge| gauge.bytes),
+                capacity: shard.spec.capacity(),
+                window: gauge.as_ref().and_then(|gauge| gauge.window.clone()),
+                name,
+            }
+        };
+        self.caches.shards.list(namespace).iter().map(|shard| view(shard)).collect()
+    }
+
+    pub async fn place(&self, namespace: &str, tenant_id: &str, spec: &TenantSpec) -> Result<()> {
+        let roster = self.roster(namespace);
+        let _alone = roster.changing.lock().await;
+        if let Some(shard) = self.missing_shards(namespace)?.first() {
+            return Err(waiting_for(shard));
+        }
+        let is_starting = |shard: &Shard| {
+            let name = shard.name_any();
+            let is_new =
+                shard.creation_timestamp().is_some_and(|made| Timestamp::now().duration_since(made.0) < START_GRACE);
+            let is_awaited = shard.spec.external.is_none() && !shard.labels().contains_key(names::AUTOMATIC);
+            roster.get(&name).is_none()
+                && (is_new && is_awaited && shard.is_open() || !roster.tried.lock().contains(&name))
+        };
+        if let Some(shard) = self.caches.shards.list(namespace).iter().find(|shard| is_starting(shard)) {
+            return Err(Problem::progress("Placing", format!("waiting for shard {} to start", shard.name_any())));
+        }
+        let chosen = choose(&self.shard_views(namespace), spec)?;
+        ownership::place(&roster.databases(), &chosen, tenant_id).await?;
+        roster.require(&chosen)?.gauge.lock().holdings.active += u32::from(tenant_id != HOME);
+        Ok(())
+    }
+}
+
+fn choose(shards: &[ShardView], spec: &TenantSpec) -> Result<String> {
+    let usable = || shards.iter().filter(|shard| shard.reachable && shard.open);
+    let spare = || usable().find(|shard| shard.role == ShardRole::Dedicated && shard.tenants == 0 && !shard.in_move);
+    let (found, lack) = match (&spec.shard, spec.placement) {
+        (Some(pin), _) => (
+            usable().find(|shard| shard.name == *pin),
+            format!("it is pinned to shard {pin}, which is missing, not ready or closed to new tenants"),
+        ),
+        // With no spare shard it starts in a pool, and the fleet moves it.
+        (None, placement) => (
+            spare().filter(|_| placement == Placement::Dedicated).or_else(|| least_loaded_pool(shards, 0)),
+            "no Pooled shard is ready, open to new tenants and under 80% full; add a Shard".into(),
+        ),
+    };
+    found.map(|shard| shard.name.clone()).ok_or_else(|| Problem::fault("NoShard", lack))
+}

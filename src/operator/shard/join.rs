@@ -1,0 +1,152 @@
+//! Checks a server, installs Tenantry's schema on it, and makes it one of the fleet's shards.
+
+use std::sync::Arc;
+
+use kube::ResourceExt;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{patrol, server::Server};
+use crate::{
+    api::{Shard, ShardStatus},
+    operator::{
+        cache::namespace_of,
+        context::Context,
+        names,
+        problem::{Problem, Result},
+        roster::{Connected, Gauge, Roster},
+    },
+    store::{
+        Database, Session, install,
+        members::{self, Member},
+        requirements, tables,
+    },
+};
+
+const MOST_SESSIONS: usize = 16;
+
+pub async fn join(
+    context: &Arc<Context>,
+    shard: &Shard,
+    server: &Server,
+    status: &mut ShardStatus,
+) -> Result<Arc<Connected>> {
+    let (namespace, name) = (namespace_of(shard), shard.name_any());
+    let roster = context.roster(namespace);
+    let current = roster
+        .get(&name)
+        .filter(|current| current.database.address == server.address && current.database.login == server.login);
+    let database = match &current {
+        Some(current) => current.database.clone(),
+        None => Database::new(&name, server.address.clone(), server.login.clone(), "tenantry operator", MOST_SESSIONS)?,
+    };
+    let db = database.session().await?;
+    let found = requirements::inspect(&db).await?;
+    status.version = Some(found.version.clone());
+    found
+        .suitable()
+        .map_err(|faults| Problem::fault("Unsuitable", format!("the database can't be a shard: {faults}")))?;
+    let current = current.filter(|current| current.instance == found.instance);
+
+    let _alone = if current.is_none() { Some(roster.changing.lock().await) } else { None };
+    check_identity(context, shard, &db, &roster).await?;
+    check_place(&roster, &name, server, &found.instance)?;
+    let database_id = install::install(&database, namespace, &context.workers_password(namespace).await?).await?;
+    status.database_id = Some(database_id.clone());
+    if let Some(capacity) = shard.spec.capacity() {
+        install::close_other_databases(&db).await?;
+        requirements::cap_wal(&db, ((capacity / 4) >> 20).max(64)).await?;
+    }
+    let member = Member {
+        revision: 0,
+        database_id,
+        address: server.address.clone(),
+        tenant_port: server.tenant_port,
+        retired: false,
+        blueprint: shard.labels().contains_key(names::AUTOMATIC).then(|| shard.spec.clone()),
+    };
+    let members = {
+        let mut members = roster.members.lock();
+        members.set(&name, member);
+        members.clone()
+    };
+    members::write(&db, &members).await?;
+    if let Some(current) = current {
+        return Ok(current);
+    }
+    copy_tables(&roster, &database).await;
+    // Before it can be given a tenant, so that no shard is ever the only one to know of it.
+    context.publish_members(namespace).await?;
+    let gauge = Arc::new(parking_lot::Mutex::new(Gauge::default()));
+    let patrol = tokio::spawn(patrol::run(context.clone(), namespace.into(), database.clone(), gauge.clone()));
+    let alias = server.alias.clone();
+    let connected =
+        Connected { database, instance: found.instance, alias, gauge, _patrol: AbortOnDropHandle::new(patrol) };
+    super::take_stock(&connected).await?;
+    let connected = Arc::new(connected);
+    roster.connected.lock().insert(name.clone(), connected.clone());
+    context.shard_changed(namespace, &name);
+    Ok(connected)
+}
+
+/// An empty database where tenants once were must not pass for their shard.
+async fn check_identity(context: &Context, shard: &Shard, db: &Session, roster: &Roster) -> Result<()> {
+    let (namespace, name) = (namespace_of(shard), shard.name_any());
+    let (found, lost) = (install::identity(db).await?, context.fleet_spec(namespace).forget_databases);
+    let listed = roster.members.lock().0.get(&name).cloned();
+    let expected = match &listed {
+        Some(member) => Some(member.database_id.as_str()).filter(|_| !member.retired),
+        None => shard.database_id().filter(|id| !lost.iter().any(|lost| lost == id)),
+    };
+    match (found, expected) {
+        (Some(found), None) if lost.contains(&found.database_id) => Err(Problem::fault(
+            "Forgotten",
+            format!(
+                "its database {} is in the Fleet's forgetDatabases; give the Shard an empty one",
+                found.database_id
+            ),
+        )),
+        (found, Some(expected)) if found.as_ref().is_none_or(|found| found.database_id != expected) => {
+            Err(Problem::fault(
+                "DatabaseReplaced",
+                format!(
+                    "this is not database {expected}, which held its tenants; bring that back, or add its id to the Fleet's forgetDatabases"
+                ),
+            ))
+        }
+        (Some(found), _) if found.fleet == namespace && found.shard == name => {
+            let remembered = members::read(db).await?;
+            roster.members.lock().merge(remembered);
+            Ok(())
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_place(roster: &Roster, name: &str, server: &Server, instance: &str) -> Result<()> {
+    let unsuitable = |message: String| Err(Problem::fault("Unsuitable", message));
+    if let Some(twin) =
+        roster.connected.lock().values().find(|other| other.instance == instance && other.database.shard != name)
+    {
+        return unsuitable(format!(
+            "shard {} is on the same server; give each Shard a server of its own",
+            twin.database.shard
+        ));
+    }
+    match roster.convention() {
+        Some((database, port)) if database != server.address.database || port != server.tenant_port => {
+            unsuitable(format!(
+                "a tenant's uri must work on every shard, so use a database named {database} on port {port}, as the fleet's others do"
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A table that can't be made here is left to its pipeline, which says why.
+async fn copy_tables(roster: &Roster, database: &Database) {
+    for peer in roster.databases() {
+        for table in async { tables::list(&peer.session().await?).await }.await.unwrap_or_default() {
+            _ = tables::ensure(database, &table).await;
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Shard: a running database with Tenantry's schema, known to the whole fleet.
+
+mod join;
+mod patrol;
+mod removal;
+mod server;
+mod workload;
+
+use std::{sync::Arc, time::Duration};
+
+use kube::{ResourceExt, runtime::controller::Action};
+
+use super::{
+    cache::{is_deleting, namespace_of},
+    context::Context,
+    names,
+    problem::{Problem, Result, Severity},
+    roster::Connected,
+    status::{Ready, Reported},
+};
+use crate::{
+    api::{ByteSize, Shard, ShardRole, ShardStatus, TenantSpec},
+    routing::Whereabouts,
+    store::{HOME, install, ownership, publications, requirements},
+};
+
+const REST: Duration = Duration::from_secs(10);
+
+pub async fn reconcile(shard: Arc<Shard>, context: Arc<Context>) -> Action {
+    let mut status = shard.status();
+    let outcome = if !is_deleting(&*shard) {
+        async {
+            context.set_finalizer(&*shard, true).await?;
+            serve(&context, &shard, &mut status).await
+        }
+        .await
+    } else if !shard.finalizers().iter().any(|finalizer| finalizer == names::FINALIZER) {
+        return Action::await_change();
+    } else {
+        match removal::attempt(&context, &shard).await {
+            Ok(()) => return Action::await_change(),
+            Err(refusal) if refusal.reason == "HoldsTenants" => {
+                _ = serve(&context, &shard, &mut status).await;
+                Err(refusal)
+            }
+            Err(problem) => Err(problem),
+        }
+    };
+    context.conclude(&*shard, status, outcome, REST).await
+}
+
+async fn serve(context: &Arc<Context>, shard: &Shard, status: &mut ShardStatus) -> Result<Ready> {
+    let (namespace, name) = (namespace_of(shard), shard.name_any());
+    let roster = context.roster(namespace);
+    let joined = async {
+        let server = server::provide(context, shard).await?;
+        Ok::<_, Problem>((join::join(context, shard, &server, status).await?, server.shortfall))
+    };
+    let joined = joined.await;
+    match &joined {
+        Err(problem) if problem.severity == Severity::Fleeting => {}
+        _ if roster.tried.lock().insert(name.clone()) => context.shard_changed(namespace, &name),
+        // Trouble with the Kubernetes API says nothing of the database.
+        Err(problem) if problem.reason != "KubernetesError" && roster.connected.lock().remove(&name).is_some() => {
+            context.shard_changed(namespace, &name);
+        }
+        _ => {}
+    }
+    let (connected, shortfall) = joined.map_err(|problem| explain(shard, problem))?;
+    tidy(&connected).await?;
+    let (holdings, bytes) = take_stock(&connected).await?;
+    status.tenants = Some(holdings.active + holdings.retained);
+    status.size = Some(ByteSize(bytes).rounded().to_string());
+    if shard.spec.role == ShardRole::Pooled && context.locate(namespace, HOME).await? == Whereabouts::Unknown {
+        match context.place(namespace, HOME, &TenantSpec::default()).await {
+            Err(problem) if problem.severity != Severity::Fault => return Err(problem),
+            _ => {}
+        }
+    }
+    shortfall.map_or(Ok(()), Err)?;
+    Ok(match shard.spec.drain {
+        true if holdings == ownership::Holdings::default() => {
+            Ready("Drained", "it holds nothing, and can be deleted".into())
+        }
+        true => {
+            Ready("Draining", "its tenants are being moved off; the Fleet's status says what each waits for".into())
+        }
+        false if shard.spec.unschedulable => {
+            Ready("Unschedulable", "it serves its tenants, and takes no new ones".into())
+        }
+        false => Ready("Serving", "it serves its tenants".into()),
+    })
+}
+
+/// A managed shard that has never answered is most likely still starting.
+fn explain(shard: &Shard, problem: Problem) -> Problem {
+    if problem.reason != "ShardUnreachable" || shard.spec.external.is_some() {
+        return problem;
+    }
+    let pod = format!("{}-0", names::database(&shard.name_any()));
+    match shard.database_id() {
+        None => Problem::progress("Starting", format!("waiting for pod {pod}; if this lasts, describe that pod")),
+        Some(_) => Problem { message: format!("{}; see pod {pod}", problem.message), ..problem },
+    }
+}
+
+async fn tidy(shard: &Connected) -> Result<()> {
+    let db = shard.database.session().await?;
+    publications::sweep(&db).await?;
+    install::prune(&db).await?;
+    shard.database.shrink();
+    Ok(())
+}
+
+pub async fn take_stock(shard: &Connected) -> Result<(ownership::Holdings, u64)> {
+    let db = shard.database.session().await?;
+    let stock = (ownership::holdings(&db).await?, requirements::database_bytes(&db).await?);
+    let mut gauge = shard.gauge.lock();
+    (gauge.holdings, gauge.bytes) = stock;
+    Ok(stock)
+}

@@ -1,0 +1,158 @@
+//! Lets a deleted Shard go only when no tenant needs it.
+
+use k8s_openapi::api::{
+    apps::v1::StatefulSet,
+    core::v1::{PersistentVolumeClaim, Secret, Service},
+};
+use kube::ResourceExt;
+
+use crate::{
+    api::{DeletionPolicy, Shard},
+    operator::{
+        cache::{is_deleting, namespace_of},
+        context::Context,
+        names,
+        problem::{Problem, Result},
+    },
+    store::{
+        ownership::{self, Holdings},
+        tables,
+    },
+};
+
+struct Situation {
+    /// None if the shard can't be asked.
+    holdings: Option<Holdings>,
+    /// It has been a shard of the fleet, and hasn't been struck off.
+    listed: bool,
+    in_move: bool,
+    other_shards_stay: bool,
+    tenants_exist: bool,
+}
+
+#[derive(Debug, PartialEq)]
+enum Verdict {
+    /// It holds nothing, so the fleet forgets it.
+    Retire,
+    /// The whole fleet goes. Its volumes remember each other, in case it comes back.
+    Leave,
+    Refuse(String),
+}
+
+fn judge(seen: &Situation) -> Verdict {
+    let refuse = |cause: &str| Verdict::Refuse(cause.into());
+    let drain = |what: String| Verdict::Refuse(format!("it holds {what}; set spec.drain to move them off"));
+    match seen.holdings {
+        None if !seen.listed => Verdict::Retire,
+        None if seen.other_shards_stay || seen.tenants_exist => refuse(
+            "it is not ready and may hold tenants; bring it back, or add its status.databaseId to the Fleet's forgetDatabases",
+        ),
+        None => Verdict::Leave,
+        Some(held) if held.active > 0 && (seen.tenants_exist || seen.other_shards_stay) => {
+            drain(format!("{} tenants", held.active))
+        }
+        Some(_) if seen.in_move => refuse("a move to it or from it is still running"),
+        Some(held) if held == Holdings::default() => Verdict::Retire,
+        Some(_) if !seen.other_shards_stay => Verdict::Leave,
+        Some(held) if held.retained > 0 => drain(format!("the retained rows of {} tenants", held.retained)),
+        Some(held) if held.moves > 0 => refuse("a move to it or from it is not cleaned up yet"),
+        Some(_) => {
+            refuse("it holds the dead letters that have no tenant, until the Fleet has moved them to another pool")
+        }
+    }
+}
+
+/// Ok once the Shard is gone. With the reason `HoldsTenants` it must keep serving.
+pub async fn attempt(context: &Context, shard: &Shard) -> Result<()> {
+    let (namespace, name) = (namespace_of(shard), shard.name_any());
+    let roster = context.roster(namespace);
+    let others = || context.caches.shards.list(namespace).into_iter().filter(|other| other.name_any() != name);
+    if !context.is_terminating(namespace).await? {
+        let alone = roster.changing.lock().await;
+        let (holdings, has_rows) = match roster.get(&name) {
+            Some(connected) => {
+                let inspect = async {
+                    let db = connected.database.session().await?;
+                    Ok::<_, Problem>((Some(ownership::holdings(&db).await?), tables::hold_any_rows(&db).await?))
+                };
+                inspect.await.unwrap_or((None, true))
+            }
+            None => (None, shard.database_id().is_some()),
+        };
+        let is_lost = shard
+            .database_id()
+            .is_some_and(|id| context.fleet_spec(namespace).forget_databases.iter().any(|lost| lost == id));
+        let situation = Situation {
+            holdings,
+            listed: roster
+                .members
+                .lock()
+                .0
+                .get(&name)
+                .map_or(shard.database_id().is_some() && !is_lost, |member| !member.retired),
+            in_move: context
+                .caches
+                .migrations
+                .list(namespace)
+                .iter()
+                .any(|m| m.occupies(&name) && m.source_shard().is_some()),
+            other_shards_stay: others().any(|other| !is_deleting(&*other)),
+            tenants_exist: !context.caches.tenants.list(namespace).is_empty(),
+        };
+        let is_wiped = shard.spec.deletion_policy == DeletionPolicy::Delete;
+        match judge(&situation) {
+            Verdict::Refuse(cause) => {
+                return Err(Problem::fault("HoldsTenants", format!("it can't be deleted yet: {cause}")));
+            }
+            Verdict::Leave if !is_wiped => {}
+            Verdict::Leave | Verdict::Retire => {
+                roster.members.lock().retire(&name);
+                context.publish_members(namespace).await?;
+            }
+        }
+        let is_spent =
+            shard.labels().contains_key(names::AUTOMATIC) && !has_rows && judge(&situation) == Verdict::Retire;
+        remove_children(context, shard, is_wiped || is_spent).await?;
+        roster.connected.lock().remove(&name);
+        drop(alone);
+        if others().all(|other| roster.get(&other.name_any()).is_none() && is_deleting(&*other)) {
+            context.shared_children(namespace).delete::<Secret>(names::WORKERS_SECRET).await?;
+        }
+    }
+    context.set_finalizer(shard, false).await
+}
+
+/// The volume goes first, so that a retry never finds a stopped shard whose fate is undecided.
+async fn remove_children(context: &Context, shard: &Shard, with_data: bool) -> Result<()> {
+    let (children, object) = (context.lasting_children_of(shard), names::database(&shard.name_any()));
+    if with_data {
+        children.delete::<PersistentVolumeClaim>(&object).await?;
+        children.delete::<Secret>(&names::admin_secret(&shard.name_any())).await?;
+    }
+    children.delete::<StatefulSet>(&object).await?;
+    children.delete::<Service>(&object).await.map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn verdict(holdings: Option<Holdings>, other_shards_stay: bool, tenants_exist: bool) -> Verdict {
+        judge(&Situation { holdings, listed: true, in_move: false, other_shards_stay, tenants_exist })
+    }
+
+    #[test]
+    fn a_shard_that_anyone_may_need_stays() {
+        let held = |active, retained, home| Some(Holdings { active, retained, home, moves: 0 });
+        for (holdings, others, tenants) in [
+            (held(1, 0, false), false, true),
+            (held(0, 1, false), true, false),
+            (held(0, 0, true), true, true),
+            (None, true, false),
+        ] {
+            assert!(matches!(verdict(holdings, others, tenants), Verdict::Refuse(_)), "{holdings:?}");
+        }
+        assert_eq!(verdict(held(0, 0, false), true, true), Verdict::Retire);
+        assert_eq!(verdict(held(0, 9, true), false, false), Verdict::Leave);
+    }
+}

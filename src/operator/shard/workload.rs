@@ -1,0 +1,159 @@
+//! The objects of a managed shard. Pure.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::{
+    api::{ByteSize, Managed},
+    operator::{Options, children::verbatim, names, pods},
+    store::Address,
+};
+
+pub const SUPERUSER: &str = "postgres";
+const OFFICIAL_UID: u32 = 999;
+
+const DEFAULT_PARAMETERS: [(&str, &str); 13] = [
+    ("max_connections", "300"),
+    // A query locks every partition that it may read.
+    ("max_locks_per_transaction", "256"),
+    ("max_replication_slots", "32"),
+    ("max_wal_senders", "32"),
+    ("max_logical_replication_workers", "16"),
+    ("max_worker_processes", "24"),
+    ("wal_retrieve_retry_interval", "200ms"),
+    ("wal_compression", "lz4"),
+    ("pg_stat_statements.max", "50000"),
+    ("random_page_cost", "1.1"),
+    ("jit", "off"),
+    ("client_connection_check_interval", "1s"),
+    ("log_parameter_max_length", "0"),
+];
+
+/// Over the socket, which needs no password, this sets the one in the Secret. So a lost Secret is
+/// replaced, and a first start that was cut short is finished.
+const STARTUP: &str = r#"pg_isready --quiet --host 127.0.0.1 && psql --quiet --set ON_ERROR_STOP=1 <<'END'
+\getenv password POSTGRES_PASSWORD
+\getenv name POSTGRES_DB
+SET pg_stat_statements.track = none;
+ALTER ROLE CURRENT_USER PASSWORD :'password';
+SELECT format('CREATE DATABASE %I', :'name') WHERE NOT EXISTS (SELECT FROM pg_database WHERE datname = :'name') \gexec
+END"#;
+
+pub struct Workload<'a> {
+    pub shard: &'a str,
+    pub managed: &'a Managed,
+    pub address: &'a Address,
+    pub password: &'a str,
+    pub options: &'a Options,
+}
+
+impl Workload<'_> {
+    pub fn claim(&self) -> Value {
+        json!({"spec": {
+            "accessModes": ["ReadWriteOnce"],
+            "storageClassName": self.managed.storage_class_name,
+            "resources": {"requests": {"storage": self.managed.storage.size}},
+        }})
+    }
+
+    pub fn service(&self) -> Value {
+        json!({"spec": {
+            "selector": names::pod_labels("shard", self.shard),
+            "ports": [{"name": "postgres", "port": self.address.port}],
+            // There is one pod, so a probe that is slow under load must not cut it off.
+            "publishNotReadyAddresses": true,
+        }})
+    }
+
+    pub fn stateful_set(&self) -> Value {
+        let (name, labels) = (names::database(self.shard), names::pod_labels("shard", self.shard));
+        let scheduling = self.managed.scheduling.clone().unwrap_or_default();
+        let mut pod = pods::restricted(OFFICIAL_UID, self.container());
+        pod["terminationGracePeriodSeconds"] = 120.into();
+        pod["imagePullSecrets"] = pods::pull_secrets(&self.options.image_pull_secrets);
+        pod["nodeSelector"] = json!(scheduling.node_selector);
+        pod["tolerations"] = json!(scheduling.tolerations);
+        pod["priorityClassName"] = json!(scheduling.priority_class_name);
+        pod["volumes"] = json!([
+            {"name": "data", "persistentVolumeClaim": {"claimName": name}},
+            {"name": "socket", "emptyDir": {}},
+            {"name": "tmp", "emptyDir": {}},
+            {"name": "shm", "emptyDir": {"medium": "Memory"}},
+        ]);
+        let annotations = json!({"tenantry.dev/password": names::digest(self.password)});
+        json!({"spec": {
+            "replicas": 1,
+            "serviceName": name,
+            // With the ordered policy, a pod that can't start is never replaced by a corrected one.
+            "podManagementPolicy": "Parallel",
+            "selector": {"matchLabels": labels},
+            "template": {"metadata": {"labels": labels, "annotations": annotations}, "spec": pod},
+        }})
+    }
+
+    fn container(&self) -> Value {
+        let settings = parameters(self.managed)
+            .into_iter()
+            .flat_map(|(name, value)| ["-c".into(), verbatim(&format!("{name}={value}"))]);
+        let plain = [
+            ("POSTGRES_DB", verbatim(&self.address.database)),
+            (
+                "POSTGRES_INITDB_ARGS",
+                "--auth-host=scram-sha-256 --encoding=UTF8 --locale-provider=builtin --builtin-locale=C.UTF-8".into(),
+            ),
+            // A subfolder, since initdb refuses a volume's root with its lost+found.
+            ("PGDATA", "/var/lib/postgresql/pgdata".into()),
+            ("PGPORT", self.address.port.to_string()),
+        ];
+        let mut env: Vec<_> = plain.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
+        env.push(pods::from_secret("POSTGRES_PASSWORD", &names::admin_secret(self.shard), "password"));
+        let default_resources = json!({"requests": {"cpu": "100m", "memory": "512Mi"}});
+        json!({
+            "name": "postgres",
+            "image": self.managed.image.as_ref().unwrap_or(&self.options.postgres_image),
+            "args": std::iter::once("postgres".into()).chain(settings).collect::<Vec<String>>(),
+            "env": env,
+            "ports": [{"name": "postgres", "containerPort": self.address.port}],
+            "resources": self.managed.resources.as_ref().map_or(default_resources, |resources| json!(resources)),
+            // Crash recovery may take hours, and a restart would begin it again.
+            "startupProbe": {"exec": {"command": ["sh", "-c", STARTUP]}, "periodSeconds": 1, "timeoutSeconds": 30, "failureThreshold": 86_400},
+            "readinessProbe": {"exec": {"command": ["pg_isready", "--quiet", "--host", "127.0.0.1"]}, "timeoutSeconds": 10},
+            "volumeMounts": [
+                {"name": "data", "mountPath": "/var/lib/postgresql"},
+                {"name": "socket", "mountPath": "/var/run/postgresql"},
+                {"name": "tmp", "mountPath": "/tmp"},
+                {"name": "shm", "mountPath": "/dev/shm"},
+            ],
+        })
+    }
+}
+
+fn parameters(managed: &Managed) -> BTreeMap<String, String> {
+    let mut all: BTreeMap<String, String> = DEFAULT_PARAMETERS.map(|(name, value)| (name.into(), value.into())).into();
+    let memory = managed.resources.as_ref().and_then(|own| own.limits.get("memory").or(own.requests.get("memory")));
+    if let Some(bytes) = memory.and_then(|memory| ByteSize::quantity(&memory.0)) {
+        all.insert("shared_buffers".into(), format!("{}MB", ((bytes as u64 / 4) >> 20).max(16)));
+    }
+    all.extend(managed.parameters.iter().map(|(name, value)| (name.to_lowercase(), value.0.clone())));
+    all.insert("wal_level".into(), "logical".into());
+    let libraries = all.entry("shared_preload_libraries".into()).or_default();
+    if !libraries.contains("pg_stat_statements") {
+        *libraries = format!("pg_stat_statements,{libraries}").trim_end_matches(',').into();
+    }
+    all
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn users_parameters_win_but_keep_what_tenantry_needs() {
+        let spec = "{resources: {limits: {memory: 4Gi}}, parameters: {max_connections: 50, shared_preload_libraries: auto_explain, WAL_LEVEL: minimal}}";
+        let all = parameters(&serde_saphyr::from_str(spec).unwrap());
+        let values = ["max_connections", "shared_buffers", "shared_preload_libraries", "wal_level"]
+            .map(|name| all[name].as_str());
+        assert_eq!(values, ["50", "1024MB", "pg_stat_statements,auto_explain", "logical"]);
+    }
+}

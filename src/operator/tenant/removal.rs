@@ -1,0 +1,83 @@
+//! Revokes a deleted Tenant at once, and erases its rows if its policy says so.
+
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+
+use crate::{
+    api::{DeletionPolicy, Tenant},
+    operator::{
+        cache::namespace_of,
+        context::Context,
+        names,
+        problem::{Problem, Result},
+        roster::waiting_for,
+    },
+    routing::Whereabouts,
+    store::{Database, accounts, logins, ownership, ownership::Ownership, purge},
+};
+
+/// A large erasure is done in turns this long, so that other Tenants are served in between.
+const TURN: Duration = Duration::from_secs(5);
+
+pub async fn attempt(context: &Context, tenant: &Tenant) -> Result<()> {
+    let namespace = namespace_of(tenant);
+    if !tenant.finalizers().iter().any(|finalizer| finalizer == names::FINALIZER) {
+        return Ok(());
+    }
+    let is_terminating = context.is_terminating(namespace).await?;
+    match release(context, tenant, is_terminating).await {
+        // The namespace takes its databases with it, and must not wait for them.
+        Err(problem) if is_terminating && !["Erasing", "Retrying"].contains(&problem.reason) => {}
+        released => released?,
+    }
+    context.children_of(tenant).delete::<Secret>(&names::tenant_secret(&tenant.name_any())).await?;
+    context.set_finalizer(tenant, false).await
+}
+
+async fn release(context: &Context, tenant: &Tenant, is_terminating: bool) -> Result<()> {
+    let (namespace, id, name) = (namespace_of(tenant), tenant.id(), tenant.name_any());
+    let ownership = match context.locate(namespace, &id).await? {
+        Whereabouts::At(ownership) => ownership,
+        Whereabouts::Hidden(shard) | Whereabouts::Bound(shard)
+            if tenant.status.as_ref().is_some_and(|s| s.shard.is_some()) =>
+        {
+            return Err(waiting_for(&shard));
+        }
+        _ => return Ok(()),
+    };
+    let database = context.roster(namespace).require(&ownership.owner)?.database.clone();
+    let account = accounts::get(&database.session().await?, &id).await?;
+    if account.as_ref().is_some_and(|account| account.holder.as_ref() != Some(&name)) {
+        return Ok(());
+    }
+    let is_erased = tenant.spec.deletion_policy == DeletionPolicy::Delete;
+    // The holder stays while an erasure runs, and when a fleet that may be rebuilt loses its namespace.
+    let holder = Some(name.as_str()).filter(|_| is_erased || is_terminating);
+    accounts::revoke(&mut database.session().await?, &id, holder).await?;
+    logins::sync(&database, &id).await?;
+    context.caches.shards.wake(namespace, &ownership.owner);
+    if is_erased { erase(context, namespace, &database, &ownership).await } else { Ok(()) }
+}
+
+async fn erase(context: &Context, namespace: &str, owner: &Database, ownership: &Ownership) -> Result<()> {
+    if ownership.move_id.is_some() {
+        return Err(Problem::progress("Moving", "its rows are deleted once its move has ended"));
+    } else if let Some(shard) = context.missing_shards(namespace)?.first() {
+        return Err(waiting_for(shard));
+    }
+    // Other shards' notes go first: without the owner's row they would point to nowhere.
+    for database in context.roster(namespace).databases() {
+        let db = database.session().await?;
+        ownership::forget_tenant(&db, &ownership.tenant_id).await?;
+        logins::remove(&db, &ownership.key).await?;
+    }
+    let (mut db, mut cursor, started) = (owner.session().await?, purge::Cursor::default(), Instant::now());
+    while !purge::erase(&mut db, &ownership.tenant_id, &mut cursor).await? {
+        if started.elapsed() > TURN {
+            return Err(Problem::progress("Erasing", "its rows are being deleted"));
+        }
+    }
+    Ok(())
+}
