@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use clap::Parser;
-use tenantry::{api, ingest, operator, telemetry};
+use tenantry::{api, demo, ingest, operator, telemetry};
 
 /// Multi-tenant analytics on PostgreSQL, run by a Kubernetes operator.
 #[derive(Parser)]
@@ -11,6 +11,9 @@ enum Command {
     Operator(operator::Options),
     /// Runs one ingest worker. The operator starts these.
     Ingest(ingest::Options),
+    /// Plays the demo. `make demo` runs it in a pod.
+    #[command(hide = true)]
+    Demo(demo::Options),
     /// Writes the CustomResourceDefinitions into each folder.
     Crds {
         #[arg(required = true)]
@@ -29,6 +32,7 @@ async fn main() -> anyhow::Result<()> {
             telemetry::start_logging();
             ingest::run(options).await
         }
+        Command::Demo(options) => demo::run(options).await,
         Command::Crds { folders } => {
             for (name, yaml) in api::crds::files()? {
                 folders.iter().try_for_each(|folder| std::fs::write(folder.join(&name), &yaml))?;

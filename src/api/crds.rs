@@ -10,7 +10,7 @@ pub fn files() -> anyhow::Result<Vec<(String, String)>> {
     let tenant_rules = json!([
         {"rule": "size(self.metadata.name) <= 246", "message": "metadata.name is at most 246 characters, to leave room in its Secret's name"},
         {
-            "rule": "self.spec.?id.orValue(self.metadata.name) == oldSelf.spec.?id.orValue(oldSelf.metadata.name)",
+            "rule": "has(self.spec.id) ? self.spec.id == (has(oldSelf.spec.id) ? oldSelf.spec.id : self.metadata.name) : !has(oldSelf.spec.id) || oldSelf.spec.id == self.metadata.name",
             "message": "id is immutable",
             "fieldPath": ".spec.id",
         },

@@ -17,7 +17,7 @@ use super::Conditions;
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "has(self.tenant) != has(self.tenantId)", "message": "set tenant, or tenantId for rows that have no Tenant"},
-    {"rule": "self.?tenant == oldSelf.?tenant && self.?tenantId == oldSelf.?tenantId", "message": "tenant is immutable", "fieldPath": ".tenant"},
+    {"rule": "has(self.tenant) ? has(oldSelf.tenant) && self.tenant == oldSelf.tenant : !has(self.tenantId) || has(oldSelf.tenantId) && self.tenantId == oldSelf.tenantId", "message": "tenant is immutable", "fieldPath": ".tenant"},
     {"rule": "self.targetShard == oldSelf.targetShard", "message": "targetShard is immutable", "fieldPath": ".targetShard"},
     {"rule": "self.cancel || !oldSelf.cancel", "message": "cancel can't be undone; create a new TenantMigration", "fieldPath": ".cancel"},
 ]))]

@@ -5,7 +5,7 @@
 //!                               ▲─── parcels of a tenant that is moving ───┘
 //! ```
 
-mod batch;
+pub mod batch;
 mod commit;
 mod decode;
 mod delivery;

@@ -8,20 +8,20 @@ use kube::{Api, Client};
 use kube_lease_manager::{LeaseManager, LeaseManagerBuilder};
 use tokio::time::{Instant, sleep, timeout};
 
-const NAME: &str = "tenantry-operator";
 const DURATION_SECONDS: u64 = 15;
 const RENEWAL_MARGIN_SECONDS: u64 = 10;
 
 pub struct Leadership {
     manager: LeaseManager,
     leases: Api<Lease>,
+    name: String,
     identity: String,
 }
 
 impl Leadership {
     /// Returns once this process leads.
-    pub async fn acquire(client: &Client, identity: &str) -> anyhow::Result<Self> {
-        let manager = LeaseManagerBuilder::new(client.clone(), NAME)
+    pub async fn acquire(client: &Client, name: &str, identity: &str) -> anyhow::Result<Self> {
+        let manager = LeaseManagerBuilder::new(client.clone(), name)
             .with_namespace(client.default_namespace())
             .with_identity(identity)
             .with_duration(DURATION_SECONDS)
@@ -29,7 +29,12 @@ impl Leadership {
             .build()
             .await?;
         while !manager.changed().await? {}
-        Ok(Self { manager, leases: Api::default_namespaced(client.clone()), identity: identity.into() })
+        Ok(Self {
+            manager,
+            leases: Api::default_namespaced(client.clone()),
+            name: name.into(),
+            identity: identity.into(),
+        })
     }
 
     /// Keeps the lease, and returns only when it is lost.
@@ -57,7 +62,7 @@ impl Leadership {
         let (mut last, mut seen_at) = (None::<Timestamp>, Instant::now());
         while seen_at.elapsed().as_secs() < DURATION_SECONDS {
             sleep(Duration::from_secs(3)).await;
-            let lease = timeout(Duration::from_secs(3), self.leases.get(NAME)).await.ok().and_then(Result::ok);
+            let lease = timeout(Duration::from_secs(3), self.leases.get(&self.name)).await.ok().and_then(Result::ok);
             let own =
                 lease.and_then(|lease| lease.spec).filter(|spec| spec.holder_identity.as_ref() == Some(&self.identity));
             if let Some(renewed) = own.and_then(|spec| spec.renew_time)

@@ -13,7 +13,7 @@ mod leader;
 mod membership;
 mod metrics;
 mod migration;
-mod names;
+pub mod names;
 mod pipeline;
 mod placement;
 mod pods;
@@ -61,6 +61,9 @@ pub struct Options {
     postgres_image: String,
     #[arg(long, default_value = "cluster.local")]
     cluster_domain: String,
+    /// The Lease, in the operator's own namespace, that its replicas compete for.
+    #[arg(long, default_value = "tenantry")]
+    lease: String,
     /// This operator's name in the lease and in Events.
     #[arg(long, env = "HOSTNAME")]
     name: String,
@@ -75,7 +78,9 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let context = Context::new(client, options, Metrics::new(&mut registry), stop.clone());
     // A standby is ready too, or a rolling update would never end the leader.
     telemetry::serve(context.options.telemetry, registry, || true).await?;
-    let acquired = stop.run_until_cancelled(Leadership::acquire(&context.client, &context.options.name)).await;
+    let acquired = stop
+        .run_until_cancelled(Leadership::acquire(&context.client, &context.options.lease, &context.options.name))
+        .await;
     let Some(leadership) = acquired.transpose()? else { return Ok(()) };
     tracing::info!("leading");
     context.metrics.leader.set(1);

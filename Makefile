@@ -1,0 +1,53 @@
+# `make up` and `make demo` use an optimised build, unless PROFILE=dev.
+PROFILE ?= release
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+BINARY := $(TARGET)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))/tenantry
+export EVENTS PIPELINE CONTEXT IMAGE
+
+.PHONY: demo up down test soak bench lint crds rust
+.NOTPARALLEL:
+
+ifdef CONTEXT
+demo:
+	@e2e/demo
+else
+demo: up
+	@e2e/run e2e/demo
+	@echo; echo "The cluster is still up. Try: e2e/run kubectl get tenantry --namespace tenantry-demo. Remove it with: make down"
+endif
+
+up: rust
+	@e2e/tools node postgres kubernetes
+	cargo build --locked --profile $(PROFILE)
+	@e2e/cluster up
+	@e2e/run e2e/install $(BINARY)
+
+down:
+	@e2e/cluster down
+
+test: rust
+	@e2e/tools node postgres kubernetes
+	cargo test --locked --lib --test offline --test postgres --test faults
+	@$(MAKE) --no-print-directory up PROFILE=dev
+	e2e/run cargo test --locked --offline --test cluster
+
+soak: rust
+	@e2e/tools postgres
+	cargo test --locked --test faults -- --soak
+
+bench: rust
+	@e2e/tools postgres
+	cargo bench --locked -- $(ONLY)
+
+lint: rust
+	@e2e/tools kubernetes lint
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	shellcheck --external-sources .ci/run $$(grep -rlE '^#!|^# shellcheck' e2e)
+	bash -c 'source e2e/common.sh && helm lint --strict charts/tenantry'
+
+crds: rust
+	cargo run --quiet -- crds crds charts/tenantry/files/crds
+
+rust:
+	@command -v cargo >/dev/null || { echo "cargo is missing; install Rust 1.95 or later" >&2; exit 1; }

@@ -1,0 +1,97 @@
+//! The demo's events: generated, or a user's own.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, bail};
+use bytes::Bytes;
+use jiff::{SignedDuration, Timestamp};
+use rand::prelude::*;
+use serde_json::json;
+
+use crate::{api::IngestPipelineSpec, ingest::Decoder};
+
+const GENERATED_TENANTS: u32 = 50;
+const LARGEST_BACKLOG: u32 = 40_000;
+
+/// One tenant's events.
+#[derive(Default)]
+pub struct Script {
+    /// Sent before the scans begin.
+    pub backlog: Vec<Bytes>,
+    pub live: Live,
+}
+
+/// What is sent while tenants move.
+#[derive(Default)]
+pub enum Live {
+    #[default]
+    Generated,
+    /// Events with an id, sent again and again. None may be stored twice.
+    Repeats(Vec<Bytes>),
+    /// Events without an id, held back to be sent once.
+    Reserve(Vec<Bytes>),
+}
+
+impl Live {
+    pub fn next(&mut self, tenant: &str) -> Vec<Bytes> {
+        let mut random = rand::rng();
+        match self {
+            Self::Generated => (0..10).map(|_| finding(tenant, Timestamp::now(), &mut random)).collect(),
+            Self::Repeats(events) => events.sample(&mut random, 10).cloned().collect(),
+            Self::Reserve(events) => events.pop().into_iter().collect(),
+        }
+    }
+}
+
+pub fn generated() -> BTreeMap<String, Script> {
+    let mut random = StdRng::seed_from_u64(1);
+    let script = |rank: u32| {
+        let tenant = format!("customer-{rank:02}");
+        let backlog = (0..LARGEST_BACKLOG / rank.pow(2).min(200)).map(|_| {
+            let age = SignedDuration::from_secs(random.random_range(0..3 * 86_400));
+            finding(&tenant, Timestamp::now() - age, &mut random)
+        });
+        (tenant.clone(), Script { backlog: backlog.collect(), live: Live::Generated })
+    };
+    (1..=GENERATED_TENANTS).map(script).collect()
+}
+
+fn finding(tenant: &str, time: Timestamp, random: &mut impl Rng) -> Bytes {
+    let port = [22, 443, 5432].choose(random);
+    let event = json!({
+        "tenant": tenant,
+        "time": time,
+        "id": hex::encode(random.random::<[u8; 12]>()),
+        "asset": {"ip": format!("10.0.{}.{}", random.random::<u8>(), random.random::<u8>()), "port": port},
+        "check": format!("check-{}", random.random_range(1..500)),
+        "score": f64::from(random.random_range(1..=100)) / 10.0,
+        "fixed": random.random_bool(0.3),
+    });
+    event.to_string().into()
+}
+
+/// Also the events that will become dead letters.
+pub fn read(file: &Bytes, spec: &IngestPipelineSpec) -> anyhow::Result<(BTreeMap<String, Script>, Vec<Bytes>)> {
+    let decoder = Decoder::new(spec).map_err(anyhow::Error::msg)?;
+    let (mut scripts, mut letters) = (BTreeMap::new(), Vec::new());
+    for parcel in decoder.events(file, None, Timestamp::now()).batch(usize::MAX).parcels {
+        let mut backlog: Vec<_> = parcel.rows.iter().map(|row| row.original.bytes.clone()).collect();
+        let repeats: Vec<_> =
+            parcel.rows.iter().filter(|row| row.id.is_some()).map(|row| row.original.bytes.clone()).collect();
+        let held_back = (backlog.len() / 4).min(1000);
+        let live = if repeats.is_empty() {
+            Live::Reserve(backlog.split_off(backlog.len() - held_back))
+        } else {
+            Live::Repeats(repeats)
+        };
+        if !backlog.is_empty() {
+            scripts.insert(parcel.tenant, Script { backlog, live });
+        }
+        letters.extend(parcel.letters);
+    }
+    match scripts.len() {
+        0 => bail!("no event fits the pipeline: {}", letters.first().context("EVENTS is empty")?.fault.detail),
+        1 => bail!("the events have one tenant, and the demo needs a neighbour for it"),
+        _ => Ok((scripts, letters.into_iter().map(|letter| letter.original.bytes).collect())),
+    }
+}

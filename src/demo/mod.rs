@@ -1,0 +1,197 @@
+//! The demo: a noisy tenant is noticed, isolated and brought back, under live writes. It runs in a pod,
+//! uses only what users have, and fails if any count is ever wrong.
+
+mod cluster;
+mod customer;
+mod events;
+mod narrator;
+mod traffic;
+
+use std::{cell::Cell, collections::BTreeMap, io::Read, sync::atomic::Ordering::SeqCst, time::Duration};
+
+use anyhow::{Context, bail};
+use kube::ResourceExt;
+use postgres_protocol::escape::escape_identifier;
+use tokio::{select, time::sleep, try_join};
+
+use self::{
+    cluster::{Cluster, until},
+    customer::{Customer, Ingest},
+    events::{Live, Script},
+    narrator::Narrator,
+    traffic::Timings,
+};
+use crate::{
+    api::{IngestPipeline, Shard, Tenant},
+    operator::names,
+    schema::Table,
+};
+
+/// How long the neighbours' latency is watched in each state.
+const LOOK: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Plays the events on standard input, instead of generating some.
+    #[arg(long)]
+    events_from_stdin: bool,
+}
+
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let (cluster, narrator) = (Cluster(kube::Client::try_default().await?), Narrator::new());
+    let [pipeline] = &cluster.list::<IngestPipeline>().await?[..] else {
+        bail!("PIPELINE must hold one IngestPipeline")
+    };
+    let (scripts, bad_events) = if options.events_from_stdin {
+        let mut file = Vec::new();
+        std::io::stdin().read_to_end(&mut file)?;
+        events::read(&file.into(), &pipeline.spec)?
+    } else {
+        (events::generated(), Vec::new())
+    };
+    narrator.say(format!(
+        "Creating {} tenants, a pooled shard and the pipeline {}.",
+        scripts.len(),
+        pipeline.name_any()
+    ));
+    let (ingest, customers) = set_up(&cluster, pipeline, &scripts).await?;
+    let mut senders = Vec::new();
+    for (customer, script) in customers.iter().zip(scripts.into_values()) {
+        for events in script.backlog.chunks(2000) {
+            customer.send(&ingest, events).await?;
+        }
+        senders.push((customer, script.live));
+    }
+    for events in bad_events.chunks(2000) {
+        ingest.post(events).await?;
+    }
+    let counts = audit_all(&customers).await?;
+    narrator.say(format!("Stored {} rows and {} dead letters. {}", total(&counts), bad_events.len(), listed(&counts)));
+
+    senders.sort_by_key(|(customer, _)| std::cmp::Reverse(customer.acknowledged.load(SeqCst)));
+    let figures = play(&cluster, &narrator, &ingest, &mut senders).await?;
+    let counts = audit_all(&customers).await?;
+    narrator.say(format!("The dedicated shard is gone again. {}", listed(&counts)));
+    let acknowledged: u64 = customers.iter().map(|customer| customer.acknowledged.load(SeqCst)).sum();
+    let totals = [
+        ("Events acknowledged", acknowledged.to_string()),
+        ("Events stored", total(&counts).to_string()),
+        ("Counts checked during the moves", narrator.audits.get().to_string()),
+    ];
+    println!();
+    totals.into_iter().chain(figures).for_each(|(name, value)| println!("{name:<44}{value}"));
+    Ok(())
+}
+
+async fn set_up(
+    cluster: &Cluster,
+    pipeline: &IngestPipeline,
+    scripts: &BTreeMap<String, Script>,
+) -> anyhow::Result<(Ingest, Vec<Customer>)> {
+    let mut tenant_names = Vec::new();
+    for id in scripts.keys() {
+        tenant_names.push(cluster.create_tenant(id).await?);
+    }
+    until("the fleet to be ready", async || {
+        let tenants =
+            cluster.list::<Tenant>().await?.into_iter().map(|tenant| tenant.status.unwrap_or_default().conditions);
+        let pipelines =
+            cluster.list::<IngestPipeline>().await?.into_iter().map(|each| each.status.unwrap_or_default().conditions);
+        Ok(tenants.chain(pipelines).all(|conditions| conditions.is_ready()).then_some(()))
+    })
+    .await?;
+    let (service, table) = (names::ingest(&pipeline.name_any()), Table::of(&pipeline.name_any(), &pipeline.spec));
+    let url = format!("http://{service}:8080/v1/events");
+    let ingest = Ingest { http: reqwest::Client::new(), url, token: cluster.secret(&service, "token").await? };
+    until("the workers' Service", async || Ok(ingest.post(&[]).await.ok())).await?;
+    let mut customers = Vec::new();
+    for (id, name) in scripts.keys().cloned().zip(tenant_names) {
+        let (uri, table) = (cluster.secret(&names::tenant_secret(&name), "uri").await?, escape_identifier(&table.name));
+        customers.push(Customer { id, name, uri, table, acknowledged: 0.into(), at_most: 0.into() });
+    }
+    Ok((ingest, customers))
+}
+
+/// The first of `senders` turns heavy. Returns what was measured.
+async fn play(
+    cluster: &Cluster,
+    narrator: &Narrator,
+    ingest: &Ingest,
+    senders: &mut [(&Customer, Live)],
+) -> anyhow::Result<Vec<(&'static str, String)>> {
+    let (first, others) = senders.split_at_mut(1);
+    let (heavy, neighbours) = (first[0].0, others.iter().map(|(customer, _)| *customer).collect::<Vec<_>>());
+    let (heavy_writes, other_writes, queries, is_over) =
+        (Timings::default(), Timings::default(), Timings::default(), Cell::new(false));
+    let mut figures = Vec::new();
+    let isolate = async {
+        narrator.await_decision(cluster, heavy, 1).await?;
+        let noisy = queries.take(95);
+        heavy_writes.take(100);
+        narrator.follow_move(cluster, heavy).await?;
+        let worst_write = heavy_writes.take(100);
+        queries.take(95);
+        sleep(LOOK).await;
+        anyhow::Ok([
+            ("Neighbours' p95 query, beside the noise", noisy),
+            ("Neighbours' p95 query, after the move", queries.take(95)),
+            ("Its worst write during the move out", worst_write),
+        ])
+    };
+    let story = async {
+        narrator.say("Events keep coming, and the small tenants run their dashboards.");
+        sleep(LOOK).await;
+        figures.push(("Neighbours' p95 query, in a quiet pool", queries.take(95)));
+        narrator.say(format!("{} starts scanning heavily.", heavy.id));
+        select! {
+            measured = isolate => figures.extend(measured?),
+            failed = traffic::scan_heavily(heavy) => failed?,
+        }
+        narrator.say(format!("{} stops scanning.", heavy.id));
+        narrator.await_decision(cluster, heavy, 2).await?;
+        heavy_writes.take(100);
+        narrator.follow_move(cluster, heavy).await?;
+        figures.push(("Its worst write during the move back", heavy_writes.take(100)));
+        until("the empty shard to go", async || Ok((cluster.list::<Shard>().await?.len() == 1).then_some(()))).await?;
+        is_over.set(true);
+        anyhow::Ok(())
+    };
+    let watched_story = async {
+        select! {
+            told = story => told,
+            failed = traffic::watch_dashboards(&neighbours, &queries) => failed,
+        }
+    };
+    let is_on = |live: &Live| (!is_over.get()).then(|| narrator.is_moving.get() || !matches!(live, Live::Reserve(_)));
+    try_join!(
+        watched_story,
+        traffic::write(ingest, first, &heavy_writes, is_on),
+        traffic::write(ingest, others, &other_writes, is_on)
+    )?;
+    for (customer, live) in senders {
+        if let Live::Reserve(rest) = live {
+            customer.send(ingest, rest).await.context("sending the last events")?;
+        }
+    }
+    Ok(figures)
+}
+
+/// Each tenant's rows, the most first.
+async fn audit_all(customers: &[Customer]) -> anyhow::Result<Vec<(&str, u64)>> {
+    let mut counts = Vec::new();
+    for customer in customers {
+        counts.push((customer.id.as_str(), customer.audit(&mut None).await?));
+    }
+    counts.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+    Ok(counts)
+}
+
+fn total(counts: &[(&str, u64)]) -> u64 {
+    counts.iter().map(|(_, count)| count).sum()
+}
+
+fn listed(counts: &[(&str, u64)]) -> String {
+    let shown = if counts.len() <= 15 { counts.len() } else { 3 };
+    let parts: Vec<_> = counts[..shown].iter().map(|(id, count)| format!("{id} {count}")).collect();
+    format!("Rows by tenant: {}{}", parts.join(", "), if shown < counts.len() { ", …" } else { "" })
+}
