@@ -13,15 +13,7 @@ mod http;
 mod metrics;
 mod writer;
 
-use std::{
-    net::SocketAddr,
-    path::PathBuf,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use axum::serve::ListenerExt;
@@ -93,9 +85,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         Endpoint::new(pipeline.clone(), Courier::new(router.clone(), pipeline), &options.token, stop.clone());
     let listener = telemetry::listen(options.listen).await?.tap_io(|stream| _ = stream.set_nodelay(true));
     // Once ready it stays so: with its shards down, a 503 is a better answer than a refused connection.
-    let was_ready = Arc::new(AtomicBool::new(false));
-    let is_ready = move || was_ready.fetch_or(router.any_shard_is_up(), Ordering::Relaxed) || router.any_shard_is_up();
-    telemetry::serve(options.telemetry, registry, is_ready).await?;
+    telemetry::serve(options.telemetry, registry, move || router.has_made_contact()).await?;
 
     let lingered = async move {
         stop.cancelled().await;

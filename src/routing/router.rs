@@ -47,6 +47,7 @@ pub enum Route {
 pub struct Router {
     password: String,
     application: String,
+    made_contact: AtomicBool,
     members: RwLock<Members>,
     links: RwLock<BTreeMap<String, Arc<Link>>>,
     owners: RwLock<HashMap<String, Arc<Link>>>,
@@ -57,14 +58,16 @@ impl Router {
         Arc::new(Self {
             password,
             application,
+            made_contact: AtomicBool::new(false),
             members: RwLock::default(),
             links: RwLock::default(),
             owners: RwLock::default(),
         })
     }
 
-    pub fn any_shard_is_up(&self) -> bool {
-        self.links.read().values().any(|link| link.is_up())
+    /// Whether any shard has ever answered.
+    pub fn has_made_contact(&self) -> bool {
+        self.made_contact.load(Ordering::Relaxed)
     }
 
     pub fn every_shard_is_up(&self) -> bool {
@@ -86,7 +89,7 @@ impl Router {
             match Database::new(name, member.address.clone(), login, &self.application, SESSIONS_PER_SHARD) {
                 Ok(database) => {
                     // Presumed up, so that its first tenant isn't refused before it has been tried.
-                    let link = Arc::new(Link { database, up: AtomicBool::new(before > 0) });
+                    let link = Arc::new(Link { database, up: AtomicBool::new(true) });
                     tokio::spawn(watch(Arc::downgrade(self), Arc::downgrade(&link)));
                     links.insert(name.clone(), link);
                 }
@@ -207,6 +210,7 @@ async fn watch(router: Weak<Router>, link: Weak<Link>) {
         }
         let answer = poll(&link.database).await;
         link.up.store(answer.is_ok(), Ordering::Relaxed);
+        router.made_contact.fetch_or(answer.is_ok(), Ordering::Relaxed);
         let is_news = reported_up.replace(answer.is_ok()) != Some(answer.is_ok());
         match answer {
             Ok(members) => router.learn(members),

@@ -1,0 +1,79 @@
+//! Tests that stop the operator.
+
+use crate::{
+    fleet::{Fleet, events, run},
+    support::until,
+};
+
+fn system(program: &str, arguments: &str) -> String {
+    run(program, &arguments.split(' ').chain(["--namespace", "tenantry-system"]).collect::<Vec<_>>(), "").unwrap()
+}
+
+fn install(values: &str) {
+    system("helm", format!("upgrade --install tenantry charts/tenantry --wait --reset-values {values}").trim());
+}
+
+/// Puts the chart back as the other tests expect it, however this one ends.
+struct Reinstall;
+
+impl Drop for Reinstall {
+    fn drop(&mut self) {
+        install("");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn uninstalling_loses_nothing_and_a_reinstall_for_one_namespace_carries_on() {
+    let (fleet, _reinstall) = (Fleet::alone("helm").await.with_starter().await, Reinstall);
+    let versions = || {
+        fleet.kubectl("get tenants,ingestpipelines,secrets,services,statefulsets,deployments,pvc,pods -o jsonpath={..resourceVersion}")
+    };
+    let count = fleet.under_writes(0, async {
+        system("helm", "uninstall tenantry --wait");
+        until("the operator is gone", async || system("kubectl", "get pods -o name").is_empty()).await;
+    });
+    let (count, before) = (count.await, versions());
+    fleet
+        .under_writes(count, async {
+            tokio::task::block_in_place(|| install(&format!("--set watchNamespace={},replicas=2", fleet.namespace)));
+            fleet.apply("Fleet/second", "");
+            fleet.expect_reason("fleet/second", "SecondFleet").await;
+            fleet.kubectl("delete fleet/second");
+            assert_eq!(versions(), before, "a new operator rewrites and restarts nothing");
+
+            fleet.kubectl("apply -f manifests/examples/move.yaml");
+            fleet.expect("tenantmigration/acme-to-pool-2", ".status.phase", "Provisioning").await;
+            let leader = system("kubectl", "get lease tenantry -o jsonpath={.spec.holderIdentity}");
+            system("kubectl", &format!("delete pod {leader}"));
+            fleet.expect("tenantmigration/acme-to-pool-2", ".status.phase", "Succeeded").await;
+        })
+        .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_fleet_rebuilt_from_git_over_its_volumes_finds_every_tenant() {
+    let (fleet, _reinstall) = (Fleet::alone("rebuild").await.with_starter().await, Reinstall);
+    fleet.sender("events").await.post(events("acme", 0..5) + &events("globex", 0..3)).await;
+    fleet.apply("TenantMigration/out", "tenant: acme, targetShard: own, provision: true");
+    fleet.expect("TenantMigration/out", ".status.phase", "Succeeded").await;
+
+    install("--set replicas=0");
+    until("the operator is gone", async || system("kubectl", "get pods -o name").is_empty()).await;
+    for resource in fleet.kubectl("get tenantry -o name").lines() {
+        fleet.kubectl(&format!(r#"patch {resource} --type merge -p {{"metadata":{{"finalizers":null}}}}"#));
+    }
+    fleet.kubectl("delete tenantry,statefulsets,deployments,services,secrets --all");
+    fleet.expect("pods", ".items[*].metadata.name", "").await;
+    install("");
+    let fleet = fleet.with_starter().await;
+    assert_eq!(fleet.get("tenants", ".items[*].status.shard"), "own pool-1");
+    fleet.sender("events").await.post(events("acme", 5..6)).await;
+    fleet.assert_rows("acme", 6).await;
+    fleet.assert_rows("globex", 3).await;
+}
+
+#[test]
+fn a_misspelt_value_is_refused() {
+    let refusal = run("helm", &["template", "charts/tenantry", "--set", "watchNamespaces=x"], "").unwrap_err();
+    assert!(refusal.contains("watchNamespaces"), "{refusal}");
+}

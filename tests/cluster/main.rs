@@ -1,0 +1,13 @@
+//! The chart, the operator and its pods on the local cluster, used only as users use them.
+//! They run inside it: `make test` does so with `e2e/run cargo test --test cluster`.
+
+#![allow(clippy::unwrap_used)]
+
+mod chart;
+mod fleet;
+mod lifecycle;
+mod moves;
+mod placement;
+#[path = "../support/mod.rs"]
+pub mod support;
+mod validation;

@@ -1,0 +1,20 @@
+//! Workers, movers and tenants' logins against real PostgreSQL servers.
+
+#![allow(clippy::unwrap_used)]
+
+mod ingest;
+mod logins;
+mod moves;
+mod shards;
+#[path = "../support/mod.rs"]
+pub mod support;
+
+const SPEC: &str = "columns: [{name: n, type: bigint}, {name: note, type: text}]";
+const KEYED_SPEC: &str = "{id: {from: id}, columns: [{name: n, type: bigint}, {name: note, type: text}]}";
+
+/// One event for each number, which is its id too.
+fn events(tenant: &str, numbers: std::ops::Range<u64>) -> String {
+    let event =
+        |n| serde_json::json!({"tenant": tenant, "time": "2026-03-04T05:06:07Z", "id": n, "n": n}).to_string() + "\n";
+    numbers.map(event).collect()
+}

@@ -1,0 +1,91 @@
+use tenantry::{
+    schema::Table,
+    store::{Database, Error, Login, install, ownership, purge, requirements, tables},
+};
+
+use crate::{
+    SPEC, events,
+    support::{
+        lab::{Lab, Shard},
+        postgres::{Postgres, connect, query},
+    },
+};
+
+#[tokio::test]
+async fn an_unsuitable_server_is_refused_with_every_way_out() {
+    let server = Postgres::start(&["wal_level=replica", "shared_preload_libraries="]).await;
+    server.sql("CREATE ROLE plain LOGIN PASSWORD 'plain'").await;
+    let shard = Shard::new("a", server, None, Login { user: "plain".into(), password: "plain".into() });
+    let faults = requirements::inspect(&shard.database.session().await.unwrap()).await.unwrap().suitable().unwrap_err();
+    for way_out in
+        ["set it to \"logical\"", "shared_preload_libraries", "BYPASSRLS", "OWNER TO plain", "pg_create_subscription"]
+    {
+        assert!(faults.contains(way_out), "{faults}");
+    }
+}
+
+#[tokio::test]
+async fn an_administrator_who_is_no_superuser_can_move_tenants() {
+    let mut shards = Vec::new();
+    for name in ["a", "b"] {
+        let server = Postgres::start(&[]).await;
+        server.sql(
+            "CREATE ROLE admin LOGIN PASSWORD 'admin' CREATEROLE REPLICATION BYPASSRLS; ALTER DATABASE postgres OWNER TO admin;
+             GRANT pg_create_subscription, pg_read_all_stats, pg_signal_backend TO admin; CREATE EXTENSION pg_stat_statements",
+        )
+        .await;
+        let shard = Shard::new(name, server, None, Login { user: "admin".into(), password: "admin".into() });
+        requirements::inspect(&shard.database.session().await.unwrap()).await.unwrap().suitable().unwrap();
+        shards.push(shard);
+    }
+    let lab = Lab::of(shards).await;
+    let acme = lab.tenant("acme", 0).await;
+    lab.worker("events", SPEC).await.post(events("acme", 0..100)).await;
+    let uncapped = requirements::check_source(&lab[0].database.session().await.unwrap(), "a").await.unwrap_err();
+    assert!(uncapped.to_string().contains("max_slot_wal_keep_size"));
+    lab[0].sql("ALTER SYSTEM SET max_slot_wal_keep_size = '1GB'").await;
+    lab[0].sql("SELECT pg_reload_conf()").await;
+    let session = connect(&acme.uri(&lab[0])).await.unwrap();
+    lab.relocate("acme", 0, 1).await;
+    assert!(query(&session, "SELECT 1").await.is_err());
+    assert_eq!(query(&connect(&acme.uri(&lab[1])).await.unwrap(), "SELECT count(*) FROM events").await.unwrap(), "100");
+    lab.assert_clean().await;
+}
+
+#[tokio::test]
+async fn what_is_not_tenantrys_own_is_left_alone() {
+    let lab = Lab::start(1).await;
+    let twin = Database::new("other", lab[0].server.address(), Postgres::superuser(), "test", 1).unwrap();
+    assert!(install::install(&twin, "lab", "x").await.unwrap_err().to_string().contains("already is shard a"));
+    lab[0].sql("CREATE TABLE events (precious text)").await;
+    let table = Table::of("events", &serde_saphyr::from_str(SPEC).unwrap());
+    assert!(tables::ensure(&lab[0].database, &table).await.unwrap_err().to_string().contains("didn't make"));
+    lab[0].sql("UPDATE tenantry.shard SET version = 999").await;
+    assert!(
+        install::install(&lab[0].database, "lab", "x").await.unwrap_err().to_string().contains("upgrade the operator")
+    );
+}
+
+#[tokio::test]
+async fn two_operators_cannot_place_one_tenant_twice() {
+    let (lab, mut placed) = (Lab::start(2).await, 0);
+    let fleet = lab.databases();
+    for id in (0..20).map(|n| format!("t{n}")) {
+        let (first, second) = tokio::join!(ownership::place(&fleet, "a", &id), ownership::place(&fleet, "b", &id));
+        placed += [first, second].iter().flatten().count();
+    }
+    assert_eq!(placed, 20);
+}
+
+#[tokio::test]
+async fn erasure_takes_a_revoked_tenant_and_no_other() {
+    let lab = Lab::start(1).await;
+    let (mut acme, _) = (lab.tenant("acme", 0).await, lab.tenant("globex", 0).await);
+    lab.worker("events", SPEC).await.post(events("acme", 0..25_000) + &events("globex", 0..3)).await;
+    let (mut db, mut cursor) = (lab[0].database.session().await.unwrap(), purge::Cursor::default());
+    assert!(matches!(purge::erase(&mut db, "acme", &mut cursor).await, Err(Error::Stale)));
+    acme.account.active = false;
+    lab.save(&acme, 0).await;
+    while !purge::erase(&mut db, "acme", &mut cursor).await.unwrap() {}
+    assert_eq!(lab[0].sql("SELECT tenant_id, count(*) FROM events GROUP BY 1").await, "globex|3");
+}

@@ -1,0 +1,251 @@
+//! A fleet without Kubernetes: shards set up by the same calls that the operator makes.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use tempfile::TempDir;
+use tenantry::{
+    api::Phase,
+    mover::{
+        Mover, Order, Reach, View,
+        protocol::{Step, next_step},
+    },
+    routing::{Whereabouts, locate},
+    schema::Table,
+    store::{
+        Address, Database, HOME, Login,
+        accounts::{self, Account},
+        install, logins,
+        members::{self, Member, Members},
+        ownership, tables,
+    },
+};
+
+use super::{
+    patience,
+    postgres::Postgres,
+    proxy::Proxy,
+    until,
+    worker::{PASSWORD, Worker},
+};
+
+const NAMES: [&str; 3] = ["a", "b", "c"];
+
+pub struct Shard {
+    pub server: Postgres,
+    pub proxy: Option<Proxy>,
+    pub database: Database,
+}
+
+impl Shard {
+    pub fn new(name: &str, server: Postgres, proxy: Option<Proxy>, login: Login) -> Self {
+        let host = proxy.as_ref().map_or(server.host, |proxy| proxy.host).to_string();
+        let database = Database::new(name, Address { host, ..server.address() }, login, "test", 8).unwrap();
+        Self { server, proxy, database }
+    }
+
+    pub async fn sql(&self, sql: &str) -> String {
+        self.server.sql(sql).await
+    }
+
+    pub fn link(&self) -> &Proxy {
+        self.proxy.as_ref().unwrap()
+    }
+
+    /// What a finished move must not leave behind.
+    pub async fn leftovers(&self) -> String {
+        self.sql(
+            "SELECT 'slot ' || slot_name FROM pg_replication_slots
+             UNION ALL SELECT 'publication ' || pubname FROM pg_publication
+             UNION ALL SELECT 'subscription ' || subname FROM pg_subscription
+             UNION ALL SELECT 'origin ' || roname FROM pg_replication_origin
+             UNION ALL SELECT 'role ' || rolname FROM pg_roles WHERE rolname LIKE 'mover%'
+             UNION ALL SELECT 'departure ' || stage FROM tenantry.departures WHERE finished_at IS NULL
+             UNION ALL SELECT 'arrival ' || stage FROM tenantry.arrivals WHERE stage NOT IN ('arrived', 'discarded')
+             UNION ALL SELECT 'claim' FROM tenantry.ownership WHERE move_id IS NOT NULL AND owner = (SELECT name FROM tenantry.shard)",
+        )
+        .await
+    }
+}
+
+#[derive(Clone)]
+pub struct Tenant {
+    pub id: String,
+    pub token: String,
+    pub login: Login,
+    pub account: Account,
+}
+
+impl Tenant {
+    pub fn uri(&self, shard: &Shard) -> String {
+        shard.server.address().uri(&self.login)
+    }
+}
+
+pub struct Lab {
+    /// Named a, b and c.
+    pub shards: Vec<Shard>,
+    pub folder: TempDir,
+}
+
+impl std::ops::Index<usize> for Lab {
+    type Output = Shard;
+
+    fn index(&self, index: usize) -> &Shard {
+        &self.shards[index]
+    }
+}
+
+impl Lab {
+    /// Each shard is behind a link that can be broken.
+    pub async fn start(count: usize) -> Self {
+        let shards = join_all(NAMES[..count].iter().map(async |name| {
+            let server = Postgres::start(&["shared_buffers=32MB"]).await;
+            let proxy = Proxy::start(server.host).await;
+            Shard::new(name, server, Some(proxy), Postgres::superuser())
+        }));
+        Self::of(shards.await).await
+    }
+
+    /// With nothing between the processes.
+    pub async fn direct(count: usize, settings: &[&str]) -> Self {
+        let start = async |name: &&str| Shard::new(name, Postgres::start(settings).await, None, Postgres::superuser());
+        Self::of(join_all(NAMES[..count].iter().map(start)).await).await
+    }
+
+    pub async fn of(shards: Vec<Shard>) -> Self {
+        let (lab, mut all) = (Self { shards, folder: tempfile::tempdir().unwrap() }, Members::default());
+        for database in lab.databases() {
+            let database_id = install::install(&database, "lab", PASSWORD).await.unwrap();
+            let (address, tenant_port) = (database.address.clone(), database.address.port);
+            all.set(
+                &database.shard,
+                Member { revision: 0, database_id, address, tenant_port, retired: false, blueprint: None },
+            );
+        }
+        for database in lab.databases() {
+            members::write(&database.session().await.unwrap(), &all).await.unwrap();
+        }
+        std::fs::write(lab.folder.path().join("shards.json"), serde_json::to_vec(&all.0).unwrap()).unwrap();
+        ownership::place(&lab.databases(), "a", HOME).await.unwrap();
+        lab
+    }
+
+    pub fn databases(&self) -> Vec<Database> {
+        self.shards.iter().map(|shard| shard.database.clone()).collect()
+    }
+
+    pub async fn tenant(&self, id: &str, shard: usize) -> Tenant {
+        ownership::place(&self.databases(), NAMES[shard], id).await.unwrap();
+        let key = ownership::get(&self[shard].database.session().await.unwrap(), id).await.unwrap().unwrap().key;
+        let (token, login) =
+            (format!("token-{key}"), Login { user: logins::role_name(&key), password: format!("password-{key}") });
+        let account = Account {
+            holder: Some(id.into()),
+            active: true,
+            suspended: false,
+            token_hash: accounts::hash(&token),
+            password_hash: accounts::hash(&login.password),
+            connections: 20,
+            timeout: Duration::from_secs(300),
+            ingest_rate: None,
+        };
+        let tenant = Tenant { id: id.into(), token, login, account };
+        self.save(&tenant, shard).await;
+        tenant
+    }
+
+    pub async fn save(&self, tenant: &Tenant, shard: usize) {
+        let (database, Tenant { id, account, login, .. }) = (&self[shard].database, tenant);
+        accounts::put(&mut database.session().await.unwrap(), id, account, &login.password, Some(id)).await.unwrap();
+        logins::sync(database, id).await.unwrap();
+    }
+
+    /// Makes the pipeline's table on the given shards.
+    pub async fn table(&self, pipeline: &str, spec: &str, shards: impl IntoIterator<Item = usize>) {
+        let table = Table::of(pipeline, &serde_saphyr::from_str(spec).unwrap());
+        for shard in shards {
+            until("the table is changed", async || tables::ensure(&self[shard].database, &table).await.is_ok()).await;
+        }
+    }
+
+    pub async fn idle_worker(&self, pipeline: &str, spec: &str) -> Worker {
+        self.table(pipeline, spec, 0..self.shards.len()).await;
+        Worker::new(pipeline, spec, self.folder.path().join("shards.json"))
+    }
+
+    pub async fn worker(&self, pipeline: &str, spec: &str) -> Worker {
+        let mut worker = self.idle_worker(pipeline, spec).await;
+        worker.start().await;
+        worker
+    }
+
+    pub async fn owner(&self, tenant: &str) -> usize {
+        match locate(&self.databases(), Vec::new(), &[tenant]).await.remove(0) {
+            Whereabouts::At(row) => NAMES.iter().position(|name| *name == row.owner).unwrap(),
+            other => panic!("{tenant} is {other:?}"),
+        }
+    }
+
+    pub fn mover(&self, tenant: &str, from: usize, to: usize) -> Mover {
+        let move_id = hex::encode(rand::random::<[u8; 8]>());
+        let order = Order {
+            move_id,
+            tenant_id: tenant.into(),
+            target: NAMES[to].into(),
+            target_capacity: None,
+            is_promotion: false,
+        };
+        Mover::new(order, self[from].database.clone(), Reach::At(self[to].database.clone()))
+    }
+
+    pub async fn relocate(&self, tenant: &str, from: usize, to: usize) {
+        assert_eq!(finish(&mut self.mover(tenant, from, to), false).await, Phase::Succeeded);
+    }
+
+    pub async fn assert_clean(&self) {
+        for shard in &self.shards {
+            assert_eq!(shard.leftovers().await, "", "on shard {}", shard.database.shard);
+        }
+    }
+}
+
+/// Runs the move up to the first step that `stop` picks, which is left undone.
+pub async fn run_until(mover: &mut Mover, cancel: bool, mut stop: impl FnMut(Step) -> bool) -> (View, Step) {
+    let (started, mut last) = (std::time::Instant::now(), String::new());
+    while started.elapsed() < patience() {
+        let performed = async {
+            let view = mover.observe(cancel).await?;
+            let step = next_step(&view.observed);
+            last = mover.describe(&view, step);
+            if stop(step) || matches!(step, Step::Done(_)) {
+                return Ok(Some((view, step)));
+            } else if matches!(step, Step::Wait(_)) {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+            mover.perform(&view, step).await.map(|()| None)
+        };
+        match performed.await {
+            Ok(Some(stopped)) => return stopped,
+            Ok(None) => {}
+            Err(error) => {
+                last = format!("{last}: {error}");
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        }
+    }
+    panic!("the move is stuck: {last}");
+}
+
+pub async fn run_to(mover: &mut Mover, wanted: Step) -> View {
+    let (view, step) = run_until(mover, false, |step| step == wanted).await;
+    assert_eq!(step, wanted);
+    view
+}
+
+pub async fn finish(mover: &mut Mover, cancel: bool) -> Phase {
+    match run_until(mover, cancel, |_| false).await {
+        (_, Step::Done(phase)) => phase,
+        (_, step) => unreachable!("{step:?}"),
+    }
+}

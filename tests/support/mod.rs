@@ -1,0 +1,38 @@
+//! Real PostgreSQL servers and real workers as plain processes, for tests and benchmarks.
+
+pub mod lab;
+pub mod postgres;
+pub mod proxy;
+pub mod worker;
+
+use std::{
+    net::Ipv4Addr,
+    process::Command,
+    sync::atomic::{AtomicU32, Ordering},
+    time::{Duration, Instant},
+};
+
+/// A loopback address that nothing else uses, so that ports never clash.
+pub fn own_address() -> Ipv4Addr {
+    static NEXT: AtomicU32 = AtomicU32::new(1);
+    let process = 1 + std::process::id() % 16_000;
+    Ipv4Addr::from(127 << 24 | process << 10 | NEXT.fetch_add(1, Ordering::Relaxed))
+}
+
+/// The limit that turns a hang into a failure.
+pub fn patience() -> Duration {
+    Duration::from_secs(std::env::var("TENANTRY_PATIENCE_SECONDS").map_or(240, |seconds| seconds.parse().unwrap()))
+}
+
+/// Waits for a condition.
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let started = Instant::now();
+    while !holds().await {
+        assert!(started.elapsed() < patience(), "gave up waiting until {what}");
+        tokio::time::sleep((started.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(500))).await;
+    }
+}
+
+pub fn signal(name: &str, process: u32) {
+    Command::new("kill").args([&format!("-{name}"), &process.to_string()]).output().unwrap();
+}

@@ -1,0 +1,150 @@
+//! `tenantry ingest` as a process.
+
+use std::{
+    net::Ipv4Addr,
+    path::PathBuf,
+    process::{Child, Command, Stdio},
+};
+
+use serde_json::Value;
+use tenantry::api::IngestPipelineSpec;
+
+use super::{own_address, until};
+
+pub const TOKEN: &str = "pipeline-token";
+pub const PASSWORD: &str = "worker-password";
+
+#[derive(Clone)]
+pub struct Sender {
+    pub http: reqwest::Client,
+    pub url: String,
+    pub token: String,
+}
+
+impl Sender {
+    pub fn request(&self, body: impl Into<reqwest::Body>) -> reqwest::RequestBuilder {
+        self.http.post(&self.url).bearer_auth(&self.token).body(body)
+    }
+
+    /// The accepted, duplicate and dead-lettered events, or the refusal.
+    pub async fn try_post(&self, body: impl Into<reqwest::Body>) -> Result<[u64; 3], String> {
+        answer(self.request(body)).await
+    }
+
+    pub async fn post(&self, body: impl Into<reqwest::Body>) -> [u64; 3] {
+        self.try_post(body).await.unwrap()
+    }
+
+    pub fn with_token(&self, token: &str) -> Self {
+        Self { token: token.into(), ..self.clone() }
+    }
+}
+
+pub async fn answer(request: reqwest::RequestBuilder) -> Result<[u64; 3], String> {
+    let response = request.send().await.map_err(|error| format!("{error:?}"))?;
+    let (status, json) =
+        (response.status().as_u16(), response.json::<Value>().await.map_err(|error| error.to_string())?);
+    match status {
+        200 => Ok(["accepted", "duplicates", "deadLettered"].map(|name| json[name].as_u64().unwrap())),
+        _ => Err(format!("{status} {}", json["error"].as_str().unwrap())),
+    }
+}
+
+pub struct Worker {
+    pub sender: Sender,
+    pub spec: String,
+    pub environment: Vec<(&'static str, String)>,
+    pipeline: String,
+    shards: PathBuf,
+    host: Ipv4Addr,
+    process: Option<Child>,
+}
+
+impl std::ops::Deref for Worker {
+    type Target = Sender;
+
+    fn deref(&self) -> &Sender {
+        &self.sender
+    }
+}
+
+impl Worker {
+    /// It isn't running yet. `spec` is YAML.
+    pub fn new(pipeline: &str, spec: &str, shards: PathBuf) -> Self {
+        let host = own_address();
+        let http = reqwest::Client::builder().no_proxy().build().unwrap();
+        let sender = Sender { http, url: format!("http://{host}:18080/v1/events"), token: TOKEN.into() };
+        Self {
+            sender,
+            spec: spec.into(),
+            environment: Vec::new(),
+            pipeline: pipeline.into(),
+            shards,
+            host,
+            process: None,
+        }
+    }
+
+    pub async fn start(&mut self) {
+        self.kill();
+        let spec: IngestPipelineSpec = serde_saphyr::from_str(&self.spec).unwrap();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_tenantry"));
+        command.args([
+            "ingest",
+            "--pipeline",
+            &self.pipeline,
+            "--token",
+            TOKEN,
+            "--password",
+            PASSWORD,
+            "--linger",
+            "200ms",
+        ]);
+        command.args(["--spec", &serde_json::to_string(&spec).unwrap(), "--name", &self.host.to_string()]);
+        command.args(["--listen", &format!("{}:18080", self.host), "--telemetry", &format!("{}:19090", self.host)]);
+        let log = if std::env::var_os("RUST_LOG").is_some() { Stdio::inherit() } else { Stdio::null() };
+        self.process =
+            Some(command.arg("--shards").arg(&self.shards).envs(self.environment.clone()).stdout(log).spawn().unwrap());
+        let ready = format!("http://{}:19090/readyz", self.host);
+        until("the worker is ready", async || {
+            assert!(!self.has_exited(), "the worker exited");
+            self.http.get(&ready).send().await.is_ok_and(|answer| answer.status().is_success())
+        })
+        .await;
+    }
+
+    pub fn id(&self) -> u32 {
+        self.process.as_ref().unwrap().id()
+    }
+
+    pub fn has_exited(&mut self) -> bool {
+        self.process.as_mut().unwrap().try_wait().unwrap().is_some()
+    }
+
+    pub fn kill(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            process.kill().unwrap();
+            process.wait().unwrap();
+        }
+    }
+
+    /// The sum of the series whose name and labels contain every one of `parts`.
+    pub async fn metric(&self, parts: &[&str]) -> f64 {
+        let text =
+            self.http.get(format!("http://{}:19090/metrics", self.host)).send().await.unwrap().text().await.unwrap();
+        let series = text.lines().filter(|line| !line.starts_with('#') && parts.iter().all(|part| line.contains(part)));
+        series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    }
+
+    pub fn peak_memory_mebibytes(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        line.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1024
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
