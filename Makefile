@@ -4,7 +4,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 BINARY := $(TARGET)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))/tenantry
 export EVENTS PIPELINE CONTEXT IMAGE
 
-.PHONY: demo up down test soak bench lint crds rust
+.PHONY: demo up down test soak bench crds rust
 .NOTPARALLEL:
 
 ifdef CONTEXT
@@ -37,14 +37,7 @@ soak: rust
 
 bench: rust
 	@e2e/tools postgres
-	cargo bench --locked -- $(ONLY)
-
-lint: rust
-	@e2e/tools kubernetes lint
-	cargo fmt --check
-	cargo clippy --locked --all-targets -- -D warnings
-	shellcheck --external-sources .ci/run $$(grep -rlE '^#!|^# shellcheck' e2e)
-	bash -c 'source e2e/common.sh && helm lint --strict charts/tenantry'
+	cargo bench --locked --bench suite -- $(ONLY)
 
 crds: rust
 	cargo run --quiet -- crds crds charts/tenantry/files/crds

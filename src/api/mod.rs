@@ -1,5 +1,7 @@
 //! The custom resources: types, defaults and validation. `crds/` is generated from this module.
 
+#![expect(clippy::duplicated_attributes, reason = "each printer column names its type")]
+
 mod condition;
 pub mod crds;
 mod fleet;

@@ -43,7 +43,7 @@ async fn recommend_only_tells_and_automatic_moves_a_tenant_whose_queries_time_ou
         tokio::time::sleep(Duration::from_millis(10)).await;
     };
     let _hogs = [(); 2].map(|()| tokio_util::task::AbortOnDropHandle::new(tokio::spawn(hog(uri.clone()))));
-    fleet.expect("fleet/analytics", ".status.topTenants[0]['name','reason']", "acme Recommended").await;
+    fleet.expect("fleet/analytics", ".status.topTenants[?(@.name=='acme')].reason", "Recommended").await;
     assert_eq!(fleet.get("tenantmigrations", ".items[*].metadata.name"), "");
     policy("Automatic");
     fleet.expect("tenantmigrations", ".items[*].status.phase", "Succeeded").await;

@@ -4,11 +4,12 @@ use std::{
     os::unix::{fs::MetadataExt, process::CommandExt},
     path::PathBuf,
     process::{Child, Command},
+    time::Duration,
 };
 
 use tempfile::TempDir;
 use tenantry::store::{Address, Login};
-use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
+use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage};
 
 use super::{own_address, signal, until};
 
@@ -93,6 +94,10 @@ impl Postgres {
         process.wait().unwrap();
     }
 
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.home.path().join("log")).unwrap_or_default()
+    }
+
     /// Runs as the superuser, and returns the rows as `psql -At` prints them.
     pub async fn sql(&self, sql: &str) -> String {
         query(&connect(&self.uri()).await.unwrap(), sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"))
@@ -102,7 +107,7 @@ impl Postgres {
 impl Drop for Postgres {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let log = std::fs::read_to_string(self.home.path().join("log")).unwrap_or_default();
+            let log = self.log();
             let lines: Vec<_> = log.lines().collect();
             eprintln!("--- the log of {} ends:\n{}", self.host, lines[lines.len().saturating_sub(25)..].join("\n"));
         }
@@ -115,7 +120,9 @@ impl Drop for Postgres {
 }
 
 pub async fn connect(uri: &str) -> Result<Client, String> {
-    let (client, connection) = tokio_postgres::connect(uri, NoTls).await.map_err(describe)?;
+    // A Service may still lead to a pod that is gone, which never answers.
+    let mut config: Config = uri.parse().map_err(describe)?;
+    let (client, connection) = config.connect_timeout(Duration::from_secs(3)).connect(NoTls).await.map_err(describe)?;
     tokio::spawn(connection);
     Ok(client)
 }

@@ -1,0 +1,19 @@
+//! Each benchmark beside its baseline, in one run, on real PostgreSQL with durable commits.
+//! `make bench ONLY=move` runs those whose names contain the word. `docs/benchmarks.md` has the method.
+
+#![allow(clippy::unwrap_used)]
+
+mod dataset;
+mod moves;
+mod report;
+#[path = "../../tests/support/mod.rs"]
+pub mod support;
+
+#[tokio::main]
+async fn main() {
+    let words: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let is_wanted = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
+    if is_wanted("move") {
+        moves::run().await;
+    }
+}
