@@ -26,8 +26,8 @@ down:
 	@e2e/cluster down
 
 test: rust
-	@e2e/tools node postgres kubernetes
-	cargo test --locked --lib --test offline --test postgres --test faults
+	@e2e/tools node postgres kubernetes kafka s3
+	cargo test --locked --lib --test offline --test postgres --test sources --test faults
 	@$(MAKE) --no-print-directory up PROFILE=dev
 	e2e/run cargo test --locked --offline --test cluster
 
@@ -36,7 +36,7 @@ soak: rust
 	cargo test --locked --test faults -- --soak
 
 bench: rust
-	@e2e/tools postgres
+	@e2e/tools postgres kafka
 	cargo bench --locked --bench suite -- $(ONLY)
 
 crds: rust
@@ -44,3 +44,4 @@ crds: rust
 
 rust:
 	@command -v cargo >/dev/null || { echo "cargo is missing; install Rust 1.95 or later" >&2; exit 1; }
+	@e2e/tools build

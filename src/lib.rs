@@ -2,6 +2,7 @@
 //! `docs/development.md` has the map of these modules.
 
 pub mod api;
+pub mod cli;
 pub mod demo;
 pub mod ingest;
 pub mod mover;

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use clap::Parser;
-use tenantry::{api, demo, ingest, operator, telemetry};
+use tenantry::{api, cli, demo, ingest, operator, telemetry};
 
 /// Multi-tenant analytics on PostgreSQL, run by a Kubernetes operator.
 #[derive(Parser)]
@@ -11,6 +11,8 @@ enum Command {
     Operator(operator::Options),
     /// Runs one ingest worker. The operator starts these.
     Ingest(ingest::Options),
+    /// Lists or replays the events that a pipeline couldn't store as rows.
+    DeadLetters(cli::dead_letters::Options),
     /// Plays the demo. `make demo` runs it in a pod.
     #[command(hide = true)]
     Demo(demo::Options),
@@ -32,6 +34,7 @@ async fn main() -> anyhow::Result<()> {
             telemetry::start_logging();
             ingest::run(options).await
         }
+        Command::DeadLetters(options) => cli::dead_letters::run(options).await,
         Command::Demo(options) => demo::run(options).await,
         Command::Crds { folders } => {
             for (name, yaml) in api::crds::files()? {

@@ -8,6 +8,7 @@ mod fleet;
 mod migration;
 mod pipeline;
 mod shard;
+mod source;
 mod tenant;
 mod units;
 
@@ -16,6 +17,7 @@ pub use fleet::*;
 pub use migration::*;
 pub use pipeline::*;
 pub use shard::*;
+pub use source::*;
 pub use tenant::*;
 pub use units::{ByteSize, Period};
 

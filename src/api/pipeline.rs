@@ -2,7 +2,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Conditions, Period, Resources};
+use super::{Conditions, Period, Resources, Source};
 
 /// Where events come from, and how they become rows.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -34,6 +34,22 @@ pub struct IngestPipelineSpec {
     /// Each worker's CPU and memory.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<Resources>,
+    /// The path of an array of events inside each object that arrives, such as `metrics`. The object's other fields are left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 256))]
+    pub envelope: Option<String>,
+    /// Paths of arrays, the outermost first. An event becomes one for each element, which takes the array's place.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 5))]
+    pub explode: Vec<String>,
+    /// A CEL expression over `event`, which has the event's fields and its columns. An event is dropped if it is false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 2000))]
+    pub filter: Option<String>,
+    /// Strings that mean null in a column or an id, such as `-` or `N/A`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 20))]
+    pub null_values: Vec<String>,
     /// The field that names an event's tenant. With a tenant's own token, events may leave it out.
     #[serde(default = "tenant_field")]
     pub tenant: Field,
@@ -68,16 +84,6 @@ fn tenant_field() -> Field {
     Field { from: "tenant".into() }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Source {
-    /// Events are posted to `/v1/events` on the Service `<pipeline>-ingest`, port 8080.
-    #[serde(default)]
-    pub http: HttpSource,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct HttpSource {}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Field {
     /// A path into the event, with dots between the keys.
@@ -107,6 +113,7 @@ impl Default for TimeField {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Column {
     /// The column's name in SQL: lower-case letters, digits and underscores.
     #[schemars(length(max = 63), regex(pattern = "^[a-z_][a-z0-9_]*$"), extend("x-kubernetes-validations" = [{
@@ -121,6 +128,10 @@ pub struct Column {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 256))]
     pub from: Option<String>,
+    /// Keeps a bulky value in only this part of the rows. In the others it is null, and every row is kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = 100))]
+    pub sample_percent: Option<f64>,
 }
 
 impl Column {

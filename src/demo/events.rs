@@ -8,7 +8,10 @@ use jiff::{SignedDuration, Timestamp};
 use rand::prelude::*;
 use serde_json::json;
 
-use crate::{api::IngestPipelineSpec, ingest::Decoder};
+use crate::{
+    api::IngestPipelineSpec,
+    ingest::{Decoder, Events, Intake, batch::Batch},
+};
 
 const GENERATED_TENANTS: u32 = 50;
 const LARGEST_BACKLOG: u32 = 40_000;
@@ -74,7 +77,9 @@ fn finding(tenant: &str, time: Timestamp, random: &mut impl Rng) -> Bytes {
 pub fn read(file: &Bytes, spec: &IngestPipelineSpec) -> anyhow::Result<(BTreeMap<String, Script>, Vec<Bytes>)> {
     let decoder = Decoder::new(spec).map_err(anyhow::Error::msg)?;
     let (mut scripts, mut letters) = (BTreeMap::new(), Vec::new());
-    for parcel in decoder.events(file, None, Timestamp::now()).batch(usize::MAX).parcels {
+    let (intake, mut batch) = (Intake { decoder: &decoder, sender: None, now: Timestamp::now() }, Batch::default());
+    Events::of_body(&decoder, file.clone(), false)?.fill(&intake, &mut batch, usize::MAX)?;
+    for parcel in batch.parcels {
         let mut backlog: Vec<_> = parcel.rows.iter().map(|row| row.original.bytes.clone()).collect();
         let repeats: Vec<_> =
             parcel.rows.iter().filter(|row| row.id.is_some()).map(|row| row.original.bytes.clone()).collect();

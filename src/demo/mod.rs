@@ -35,9 +35,15 @@ pub struct Options {
     /// Plays the events on standard input, instead of generating some.
     #[arg(long)]
     events_from_stdin: bool,
+    /// Only keeps its pod alive, for `kubectl exec` to play in.
+    #[arg(long)]
+    idle: bool,
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
+    if options.idle {
+        return std::future::pending().await;
+    }
     let (cluster, narrator) = (Cluster(kube::Client::try_default().await?), Narrator::new());
     let [pipeline] = &cluster.list::<IngestPipeline>().await?[..] else {
         bail!("PIPELINE must hold one IngestPipeline")

@@ -1,8 +1,8 @@
 //! Decoded events, gathered by tenant.
 
-use std::{collections::HashMap, ops::Range};
+use std::{borrow::Cow, collections::HashMap, ops::Range, sync::Arc, time::Duration};
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -11,7 +11,17 @@ use crate::store::HOME;
 /// About what a row or a dead letter takes in memory, beside its values.
 const OVERHEAD_BYTES: usize = 128;
 
-/// An event as it came, and its place in its source, counted from 1.
+/// Where a run of events comes from: a request, a Kafka partition, an object.
+#[derive(Debug, Default)]
+pub struct Origin {
+    /// What a dead letter shows before an event's position.
+    pub label: String,
+    /// Its name in the ledger, if it may be delivered again. Each tenant's events must then be stored in order.
+    pub stream: Option<String>,
+    pub remembered_for: Option<Duration>,
+}
+
+/// An event as it came, and its place in its origin.
 #[derive(Clone, Debug)]
 pub struct Original {
     pub bytes: Bytes,
@@ -59,6 +69,9 @@ pub struct Letter {
 #[derive(Debug, Default)]
 pub struct Parcel {
     pub tenant: String,
+    pub origin: Arc<Origin>,
+    /// The unknown tenant whose events these are, when they are filed under none.
+    pub stranger: Option<String>,
     pub rows: Vec<Row>,
     pub letters: Vec<Letter>,
 }
@@ -66,6 +79,25 @@ pub struct Parcel {
 impl Parcel {
     pub fn events(&self) -> usize {
         self.rows.len() + self.letters.len()
+    }
+
+    pub fn positions(&self) -> impl Iterator<Item = u64> {
+        self.originals().map(|original| original.position)
+    }
+
+    /// About how much memory it holds on to.
+    pub fn bytes(&self) -> usize {
+        self.originals().map(|original| OVERHEAD_BYTES + 2 * original.bytes.len()).sum()
+    }
+
+    fn originals(&self) -> impl Iterator<Item = &Original> {
+        self.rows.iter().map(|row| &row.original).chain(self.letters.iter().map(|letter| &letter.original))
+    }
+
+    /// Each stranger has a stream of its own, since its parcel may come after later ones of another.
+    pub fn stream(&self) -> Option<Cow<'_, str>> {
+        let stream = self.origin.stream.as_deref()?;
+        Some(self.stranger.as_ref().map_or(stream.into(), |stranger| format!("{stream} {stranger}").into()))
     }
 
     /// Turns the rows that `is_refused` picks into dead letters.
@@ -80,29 +112,53 @@ impl Parcel {
         self.refuse_rows(&Fault::new("unknown_tenant", "no Tenant has this id"), |_| true);
         let tenant = std::mem::replace(&mut self.tenant, HOME.into());
         for letter in &mut self.letters {
-            letter.claimed_tenant.get_or_insert_with(|| tenant.clone());
+            // A replay takes this for the sender, so it is never what the event itself claims.
+            letter.claimed_tenant = Some(tenant.clone());
         }
+        self.stranger = Some(tenant);
         self
     }
+}
+
+/// What decoding did beside making rows and dead letters.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Notes {
+    /// Events that had a character that PostgreSQL can't store.
+    pub repaired: u64,
+    pub filtered: u64,
+    pub filter_errors: u64,
 }
 
 #[derive(Debug, Default)]
 pub struct Batch {
     pub parcels: Vec<Parcel>,
-    /// How many events had a character that PostgreSQL can't store.
-    pub repaired: u64,
+    pub notes: Notes,
+    origin: Arc<Origin>,
+    tuples: BytesMut,
     places: HashMap<String, usize>,
     bytes: usize,
 }
 
 impl Batch {
+    pub fn new(origin: Arc<Origin>) -> Self {
+        Self { origin, ..Self::default() }
+    }
+
+    /// Where the next tuple is written. Many share one allocation.
+    pub fn room(&mut self) -> &mut BytesMut {
+        if self.tuples.capacity() < 512 {
+            self.tuples = BytesMut::with_capacity(self.bytes.clamp(1 << 10, 64 << 10));
+        }
+        &mut self.tuples
+    }
+
     pub fn add_row(&mut self, tenant: &str, row: Row) {
-        self.bytes += OVERHEAD_BYTES + row.tuple.len();
+        self.bytes += OVERHEAD_BYTES + row.tuple.len() + row.original.bytes.len();
         self.parcel(tenant).rows.push(row);
     }
 
     pub fn add_letter(&mut self, tenant: &str, letter: Letter) {
-        self.bytes += OVERHEAD_BYTES + letter.fault.detail.len();
+        self.bytes += OVERHEAD_BYTES + letter.fault.detail.len() + letter.original.bytes.len();
         self.parcel(tenant).letters.push(letter);
     }
 
@@ -115,7 +171,13 @@ impl Batch {
         let place = self.places.get(tenant).copied().unwrap_or_else(|| {
             self.bytes += OVERHEAD_BYTES;
             self.places.insert(tenant.into(), self.parcels.len());
-            self.parcels.push(Parcel { tenant: tenant.into(), ..Parcel::default() });
+            self.parcels.push(Parcel {
+                tenant: tenant.into(),
+                origin: self.origin.clone(),
+                stranger: None,
+                rows: Vec::new(),
+                letters: Vec::new(),
+            });
             self.parcels.len() - 1
         });
         &mut self.parcels[place]

@@ -2,12 +2,16 @@
 
 use std::collections::HashMap;
 
-use super::batch::{Fault, Letter, Parcel, Row, Tally};
+use super::{
+    batch::{Fault, Letter, Original, Parcel, Row, Tally},
+    ledger,
+};
 use crate::{
     schema::Table,
     store::{
         Error, Result, Session,
-        writes::{self, CommitId, Control, DeadLetter, Verdict},
+        dead_letters::{self, NewLetter},
+        writes::{self, CommitId, Control, Verdict},
     },
 };
 
@@ -55,11 +59,18 @@ impl Work<'_> {
         let verdicts: HashMap<_, _> = writes::begin(self.db, commit, &tenants, &events).await?.into_iter().collect();
         let is_admitted = |tenant: &str| matches!(verdicts.get(tenant), None | Some(Verdict::Charged(_)));
 
+        let admitted: Vec<_> =
+            self.parcels.iter().map(|parcel| is_admitted(&parcel.tenant).then_some(*parcel)).collect();
+        let repeats = ledger::repeats(self.db, &admitted).await?;
+        let is_new =
+            |parcel: usize, event: &Original| admitted[parcel].is_some() && Some(event.position) > repeats[parcel];
+
         let mut entries = Vec::with_capacity(self.parcels.iter().map(|parcel| parcel.rows.len()).sum());
-        for (group, tenant) in by_tenant.iter().zip(&tenants).filter(|(_, tenant)| is_admitted(tenant)) {
+        for (group, tenant) in by_tenant.iter().zip(&tenants) {
             let start = entries.len();
             for &parcel in *group {
-                entries.extend(self.parcels[parcel].rows.iter().map(|row| Entry { parcel, tenant, row }));
+                let rows = self.parcels[parcel].rows.iter().filter(|row| is_new(parcel, &row.original));
+                entries.extend(rows.map(|row| Entry { parcel, tenant, row }));
             }
             // Every writer takes keys in this order, so none deadlocks, and neighbours share pages.
             entries[start..].sort_by(|a, b| a.row.time.cmp(&b.row.time).then_with(|| a.row.id().cmp(&b.row.id())));
@@ -67,14 +78,21 @@ impl Work<'_> {
         let mut tallies = vec![Tally::default(); self.parcels.len()];
         let refused = self.store_rows(&entries, care, &mut tallies).await?;
 
-        let own = self.parcels.iter().enumerate().filter(|(_, parcel)| is_admitted(&parcel.tenant));
-        let own = own.flat_map(|(index, parcel)| parcel.letters.iter().map(move |letter| (index, letter)));
+        let own = self
+            .parcels
+            .iter()
+            .enumerate()
+            .flat_map(|(index, parcel)| parcel.letters.iter().map(move |letter| (index, letter)));
+        let own = own.filter(|(index, letter)| is_new(*index, &letter.original));
         let letters: Vec<_> = own.chain(refused.iter().map(|(index, letter)| (*index, letter))).collect();
         self.store_letters(&letters).await?;
         letters.iter().for_each(|(index, _)| tallies[*index].dead_lettered += 1);
-        let tallies = tallies.into_iter().zip(self.parcels);
+        // What became neither a row nor a dead letter was stored already.
+        let complete = |(tally, parcel): (Tally, &Option<&Parcel>)| {
+            Some(Tally { duplicates: (*parcel)?.events() as u64 - tally.accepted - tally.dead_lettered, ..tally })
+        };
         Ok(Outcome {
-            tallies: tallies.map(|(tally, parcel)| is_admitted(&parcel.tenant).then_some(tally)).collect(),
+            tallies: tallies.into_iter().zip(&admitted).map(complete).collect(),
             reasons: letters.iter().map(|(_, letter)| letter.fault.reason).collect(),
             verdicts,
         })
@@ -126,25 +144,28 @@ impl Work<'_> {
             let id = row.id().map(|id| String::from_utf8_lossy(id).into_owned());
             if id.is_none() || new.remove(&(tenant.to_string(), row.time, id)) {
                 tallies[*parcel].accepted += 1;
-            } else {
-                tallies[*parcel].duplicates += 1;
             }
         }
         Ok(())
     }
 
     async fn store_letters(&self, letters: &[(usize, &Letter)]) -> Result<()> {
-        let letters = letters.iter().map(|(parcel, letter)| DeadLetter {
+        let letters = letters.iter().map(|(parcel, letter)| NewLetter {
             tenant_id: &self.parcels[*parcel].tenant,
             claimed_tenant: letter.claimed_tenant.as_deref(),
             reason: letter.fault.reason,
             detail: &letter.fault.detail,
-            position: format!("event {}", letter.original.position),
+            position: format!("{}{}", self.parcels[*parcel].origin.label, letter.original.position),
+            entry: self.parcels[*parcel]
+                .origin
+                .stream
+                .as_deref()
+                .map(|stream| (stream, letter.original.position as i64)),
             body: &letter.original.bytes,
         });
         match letters.collect::<Vec<_>>().as_slice() {
             [] => Ok(()),
-            letters => writes::insert_dead_letters(self.db, self.pipeline, letters).await,
+            letters => dead_letters::insert(self.db, self.pipeline, letters).await,
         }
     }
 }

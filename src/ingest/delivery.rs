@@ -16,7 +16,10 @@ use super::{
 };
 use crate::{
     routing::{Link, Route, Router},
-    store::{HOME, writes::Verdict},
+    store::{
+        self, HOME, Session,
+        writes::{self, CommitId, Control, Verdict},
+    },
 };
 
 /// How long a request that is partly stored keeps trying, since sending it again could double events.
@@ -40,6 +43,25 @@ impl Unavailable {
     }
 }
 
+impl From<store::Error> for Unavailable {
+    fn from(error: store::Error) -> Self {
+        Self::new(error.to_string())
+    }
+}
+
+/// Closes a session whose transaction failed, rather than hand it to the next user.
+fn abandon(db: Session, error: store::Error) -> Unavailable {
+    drop(Session::take(db));
+    error.into()
+}
+
+pub struct Attempt {
+    pub left: Vec<Parcel>,
+    pub obstacle: Option<Unavailable>,
+    /// Some of what is left may be stored, so only the ledger makes it safe to send again.
+    pub is_in_doubt: bool,
+}
+
 pub struct Courier {
     pub router: Arc<Router>,
     pipeline: Arc<Pipeline>,
@@ -55,17 +77,13 @@ impl Courier {
 
     /// Refuses parcels that are known not to get through, before any of their request is written.
     pub async fn check(&self, parcels: &[Parcel]) -> Result<(), Unavailable> {
-        let now = Instant::now();
         let debt = {
             let debts = self.debts.lock();
-            parcels
-                .iter()
-                .filter_map(|parcel| debts.get_key_value(&parcel.tenant))
-                .max_by_key(|(_, until)| **until)
-                .map(|(tenant, until)| Unavailable {
-                    message: format!("tenant {tenant:?} is over its ingestEventsPerSecond"),
-                    retry_after: until.saturating_duration_since(now),
-                })
+            let owed = parcels.iter().filter_map(|parcel| debts.get_key_value(&parcel.tenant));
+            owed.max_by_key(|(_, until)| **until).map(|(tenant, until)| Unavailable {
+                message: format!("tenant {tenant:?} is over its ingestEventsPerSecond"),
+                retry_after: until.saturating_duration_since(Instant::now()),
+            })
         };
         if let Some(debt) = debt.filter(|debt| !debt.retry_after.is_zero()) {
             return Err(debt);
@@ -83,28 +101,13 @@ impl Courier {
     pub async fn deliver(&self, mut parcels: Vec<Parcel>, tally: &mut Tally) -> Result<(), Unavailable> {
         let started = Instant::now();
         loop {
-            let (by_shard, mut left, mut obstacle) = self.sort_out(parcels).await;
-            for receipt in
-                join_all(by_shard.into_iter().map(async |(writer, parcels)| writer.write(parcels).await)).await
-            {
-                *tally += receipt.tally;
-                self.debts
-                    .lock()
-                    .extend(receipt.debts.into_iter().map(|(tenant, debt)| (tenant, Instant::now() + debt)));
-                for (parcel, setback) in receipt.returned {
-                    match setback {
-                        Setback::Refused(Verdict::Fenced) => {}
-                        Setback::Refused(_) => self.router.forget(&parcel.tenant),
-                        Setback::Failed(cause) => obstacle = Some(Unavailable::new(cause)),
-                        Setback::InDoubt(cause) => return Err(Unavailable::new(cause)),
-                    }
-                    left.push(parcel);
-                }
-            }
+            let Attempt { left, obstacle, is_in_doubt } = self.attempt(parcels, tally).await;
             let (waited, is_untouched) = (started.elapsed(), *tally == Tally::default());
             match obstacle {
                 _ if left.is_empty() => return Ok(()),
-                Some(obstacle) if waited > PATIENCE || is_untouched && waited > PATIENCE / 10 => return Err(obstacle),
+                Some(obstacle) if is_in_doubt || waited > PATIENCE || is_untouched && waited > PATIENCE / 10 => {
+                    return Err(obstacle);
+                }
                 None if waited > PATIENCE => return Err(Unavailable::new("a tenant is between two shards")),
                 Some(_) => tokio::time::sleep(LONGEST_BACKOFF).await,
                 None => tokio::time::sleep((waited / 8).min(LONGEST_BACKOFF)).await,
@@ -113,11 +116,75 @@ impl Courier {
         }
     }
 
+    pub fn is_in_debt(&self, tenant: &str) -> bool {
+        self.debts.lock().get(tenant).is_some_and(|until| *until > Instant::now())
+    }
+
+    /// Tries each parcel once.
+    pub async fn attempt(&self, parcels: Vec<Parcel>, tally: &mut Tally) -> Attempt {
+        let ((by_shard, mut left, mut obstacle), mut is_in_doubt) = (self.sort_out(parcels).await, false);
+        for receipt in join_all(by_shard.into_iter().map(async |(writer, parcels)| writer.write(parcels).await)).await {
+            *tally += receipt.tally;
+            self.debts.lock().extend(receipt.debts.into_iter().map(|(tenant, debt)| (tenant, Instant::now() + debt)));
+            for (parcel, setback) in receipt.returned {
+                is_in_doubt |= matches!(setback, Setback::InDoubt(_));
+                match setback {
+                    Setback::Refused(Verdict::Fenced) => {}
+                    Setback::Refused(_) => self.router.forget(&parcel.tenant),
+                    Setback::Failed(cause) | Setback::InDoubt(cause) => obstacle = Some(Unavailable::new(cause)),
+                }
+                left.push(parcel);
+            }
+        }
+        Attempt { left, obstacle, is_in_doubt }
+    }
+
+    /// Runs `work` in a writer's transaction on the tenant's shard. It must be harmless to repeat.
+    pub async fn transact<T>(
+        &self,
+        tenant: &str,
+        work: impl AsyncFnOnce(&Session) -> store::Result<T>,
+    ) -> Result<T, Unavailable> {
+        let started = Instant::now();
+        while started.elapsed() < PATIENCE {
+            let db = self.session(tenant).await?;
+            let commit = CommitId { writer: self.pipeline.name.clone(), sequence: 0 };
+            let verdict = match writes::begin(&db, &commit, &[tenant], &[0]).await {
+                Ok(verdicts) => verdicts.first().map(|(_, verdict)| *verdict),
+                Err(error) => return Err(abandon(db, error)),
+            };
+            if matches!(verdict, None | Some(Verdict::Charged(_))) {
+                return match work(&db).await {
+                    Ok(done) => writes::execute(&db, Control::Commit).await.map(|()| done),
+                    Err(error) => Err(error),
+                }
+                .map_err(|error| abandon(db, error));
+            }
+            writes::execute(&db, Control::Rollback).await.map_err(|error| abandon(db, error))?;
+            self.router.forget(tenant);
+            tokio::time::sleep(LONGEST_BACKOFF).await;
+        }
+        Err(Unavailable::new("a tenant is between two shards"))
+    }
+
+    /// A session on the shard that is believed to own the tenant.
+    pub async fn session(&self, tenant: &str) -> Result<Session, Unavailable> {
+        match self.router.route(&[tenant]).await.pop() {
+            Some(Route::To(link)) => Ok(link.database.session().await?),
+            Some(Route::Down(shard)) => Err(Unavailable::shard(&shard)),
+            _ => Err(Unavailable::new("a tenant has no shard at the moment")),
+        }
+    }
+
     /// The parcels for each shard, those that must wait, and what stands in their way.
     async fn sort_out(&self, parcels: Vec<Parcel>) -> (Vec<Shipment>, Vec<Parcel>, Option<Unavailable>) {
         let (mut by_shard, mut left, mut obstacle) = (Vec::<Shipment>::new(), Vec::new(), None);
         for (route, parcel) in self.routes(&parcels).await.into_iter().zip(parcels) {
             match route {
+                Route::To(link) if !link.is_up() => {
+                    obstacle = Some(Unavailable::shard(&link.database.shard));
+                    left.push(parcel);
+                }
                 Route::To(link) => match by_shard.iter_mut().find(|(writer, _)| writer.serves(&link)) {
                     Some((_, parcels)) => parcels.push(parcel),
                     None => by_shard.push((self.writer(&link), vec![parcel])),

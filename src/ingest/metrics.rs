@@ -4,20 +4,25 @@ use prometheus_client::{
     metrics::{
         counter::Counter,
         family::Family,
+        gauge::Gauge,
         histogram::{Histogram, exponential_buckets},
     },
     registry::Registry,
 };
 
-use super::commit::Outcome;
+use super::{batch::Notes, commit::Outcome};
 
 type Labelled<Value> = Family<[(&'static str, Value); 1], Counter>;
 
 pub struct Metrics {
     pub bytes: Counter,
-    pub repaired: Counter,
+    pub lag: Gauge,
+    pub objects: Counter,
+    repaired: Counter,
+    filtered: Counter,
+    filter_errors: Counter,
     pub requests: Labelled<u16>,
-    pub request_seconds: Histogram,
+    pub stored_seconds: Histogram,
     rows: Counter,
     duplicates: Counter,
     dead_letters: Labelled<&'static str>,
@@ -30,9 +35,13 @@ impl Metrics {
         let seconds = || Histogram::new(exponential_buckets(0.001, 2.0, 16));
         let metrics = Self {
             bytes: Counter::default(),
+            lag: Gauge::default(),
+            objects: Counter::default(),
             repaired: Counter::default(),
+            filtered: Counter::default(),
+            filter_errors: Counter::default(),
             requests: Family::default(),
-            request_seconds: seconds(),
+            stored_seconds: seconds(),
             rows: Counter::default(),
             duplicates: Counter::default(),
             dead_letters: Family::default(),
@@ -43,13 +52,35 @@ impl Metrics {
         own.register("bytes", "Bytes of events, after decompression", metrics.bytes.clone());
         own.register("repaired_events", "Events in which a character became U+FFFD", metrics.repaired.clone());
         own.register("requests", "Requests by status", metrics.requests.clone());
-        own.register("request_seconds", "Time from a request's arrival to its answer", metrics.request_seconds.clone());
+        own.register(
+            "stored_seconds",
+            "Time from taking a request or a batch to its commit",
+            metrics.stored_seconds.clone(),
+        );
+        own.register("filtered_events", "Events that the filter dropped", metrics.filtered.clone());
+        own.register(
+            "filter_errors",
+            "Events that were kept because the filter failed on them",
+            metrics.filter_errors.clone(),
+        );
+        own.register(
+            "consumer_lag",
+            "Messages of this worker's Kafka partitions that aren't stored yet",
+            metrics.lag.clone(),
+        );
+        own.register("objects", "Objects read to their end", metrics.objects.clone());
         own.register("rows", "Rows stored", metrics.rows.clone());
         own.register("duplicates", "Events that were stored already", metrics.duplicates.clone());
         own.register("dead_letters", "Dead letters stored, by reason", metrics.dead_letters.clone());
         own.register("commit_events", "Events in a transaction", metrics.commit_events.clone());
         own.register("commit_seconds", "Time of a transaction", metrics.commit_seconds.clone());
         metrics
+    }
+
+    pub fn decoded(&self, notes: Notes) {
+        self.repaired.inc_by(notes.repaired);
+        self.filtered.inc_by(notes.filtered);
+        self.filter_errors.inc_by(notes.filter_errors);
     }
 
     pub fn committed(&self, outcome: &Outcome, events: usize, time: Duration) {

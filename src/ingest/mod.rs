@@ -1,8 +1,8 @@
 //! An ingest worker. It needs only the shards: neither the operator nor the Kubernetes API.
 //!
 //! ```text
-//! http ─▶ decode ─▶ Batch ─▶ delivery ─▶ a writer for each shard ─▶ commit
-//!                               ▲─── parcels of a tenant that is moving ───┘
+//! http, kafka, s3 ─▶ decode ─▶ Batch ─▶ delivery ─▶ a writer for each shard ─▶ commit
+//!                                          ▲─── parcels of a tenant that is moving ───┘
 //! ```
 
 pub mod batch;
@@ -10,7 +10,12 @@ mod commit;
 mod decode;
 mod delivery;
 mod http;
+mod kafka;
+mod ledger;
 mod metrics;
+mod puller;
+mod replay;
+mod s3;
 mod writer;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
@@ -19,8 +24,11 @@ use anyhow::Context;
 use axum::serve::ListenerExt;
 use prometheus_client::registry::Registry;
 
-pub use self::decode::Decoder;
-use self::{delivery::Courier, http::Endpoint, metrics::Metrics};
+pub use self::{
+    decode::{Decoder, Events, Intake},
+    http::TOKEN_HEADER,
+};
+use self::{delivery::Courier, http::Endpoint, metrics::Metrics, puller::Puller};
 use crate::{
     api::{IngestPipelineSpec, Period},
     routing::Router,
@@ -46,6 +54,12 @@ pub struct Options {
     /// A JSON file of shards to start from. The others are learnt from them.
     #[arg(long, env = "TENANTRY_SHARDS")]
     shards: PathBuf,
+    /// A folder with a file for each key of the source's Secret.
+    #[arg(long, env = "TENANTRY_SOURCE_SECRET")]
+    source_secret: Option<PathBuf>,
+    /// The IngestPipeline's namespace.
+    #[arg(long, env = "TENANTRY_NAMESPACE", default_value = "default")]
+    namespace: String,
     /// This worker's name, as the shards see it.
     #[arg(long, env = "HOSTNAME")]
     name: String,
@@ -77,12 +91,15 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         decoder: Decoder::new(&spec).map_err(anyhow::Error::msg)?,
         metrics: Metrics::new(&mut registry),
     });
-    let router = Router::new(options.password, format!("{WORKER_PREFIX}{}", options.name));
+    let router = Router::new(options.password.clone(), format!("{WORKER_PREFIX}{}", options.name));
     router.learn(read_shards(&options.shards).await?);
     tokio::spawn(follow_shards(options.shards, router.clone()));
 
-    let endpoint =
-        Endpoint::new(pipeline.clone(), Courier::new(router.clone(), pipeline), &options.token, stop.clone());
+    let courier = Arc::new(Courier::new(router.clone(), pipeline.clone()));
+    let endpoint = Endpoint::new(pipeline.clone(), courier.clone(), &options.token, stop.clone());
+    tokio::spawn(replay::welcome_new_tenants(pipeline.clone(), courier.clone()));
+    let puller = Puller::new(pipeline, courier, &options.name, options.source_secret, stop.clone());
+    let pulling = puller.run(spec.source.clone(), options.namespace, options.password);
     let listener = telemetry::listen(options.listen).await?.tap_io(|stream| _ = stream.set_nodelay(true));
     // Once ready it stays so: with its shards down, a 503 is a better answer than a refused connection.
     telemetry::serve(options.telemetry, registry, move || router.has_made_contact()).await?;
@@ -91,10 +108,13 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         stop.cancelled().await;
         tokio::time::sleep(options.linger.0).await;
     };
-    axum::serve(listener, endpoint.routes()).with_graceful_shutdown(lingered).await?;
-    endpoint.requests.close();
-    endpoint.requests.wait().await;
-    Ok(())
+    let serving = async {
+        axum::serve(listener, endpoint.routes(spec.source.is_http())).with_graceful_shutdown(lingered).await?;
+        endpoint.requests.close();
+        endpoint.requests.wait().await;
+        Ok(())
+    };
+    tokio::try_join!(serving, pulling).map(drop)
 }
 
 async fn read_shards(path: &PathBuf) -> anyhow::Result<Members> {

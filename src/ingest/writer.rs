@@ -91,8 +91,8 @@ impl Writer {
         }
         let (reply, receipt) = oneshot::channel();
         _ = self.jobs.send(Job { parcels, reply });
-        let lost = || Receipt::all_returned(vec![Parcel::default()], &Setback::InDoubt("the writer stopped".into()));
-        receipt.await.unwrap_or_else(|_| lost())
+        // The task outlives this, unless it panicked. Its parcels are then gone, and nobody may think them stored.
+        receipt.await.unwrap_or_else(|_| std::process::abort())
     }
 }
 

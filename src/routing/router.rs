@@ -19,7 +19,7 @@ use crate::store::{Database, Error, HOME, Login, Result, members, members::Membe
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const POLL_TIMEOUT: Duration = Duration::from_secs(10);
-const SESSIONS_PER_SHARD: usize = 5;
+const SESSIONS_PER_SHARD: usize = 8;
 
 /// One shard, and whether it answered when last asked.
 pub struct Link {
@@ -177,7 +177,7 @@ impl Router {
     }
 
     /// The shards that are up, and the names of the others.
-    fn shards(&self) -> (Vec<Database>, Vec<String>) {
+    pub fn shards(&self) -> (Vec<Database>, Vec<String>) {
         let links = self.links.read();
         let up = links.values().filter(|link| link.is_up()).map(|link| link.database.clone());
         (up.collect(), links.iter().filter(|(_, link)| !link.is_up()).map(|(name, _)| name.clone()).collect())

@@ -82,5 +82,7 @@ pub async fn revoke(db: &mut Session, tenant_id: &str, holder: Option<&str>) -> 
     fence::enter(&tx, tenant_id).await?;
     tx.execute("UPDATE tenantry.accounts SET active = false, holder = $2 WHERE tenant_id = $1", &[&tenant_id, &holder])
         .await?;
+    // From here its events become dead letters of no tenant, which a replay must not take for stored.
+    tx.execute("UPDATE tenantry.deliveries SET first = NULL WHERE tenant_id = $1", &[&tenant_id]).await?;
     Ok(tx.commit().await?)
 }

@@ -2,15 +2,19 @@
 
 use tokio_postgres::IsolationLevel;
 
-use super::{Result, Session, Transaction, literal, tables};
-use crate::schema::Table;
+use super::{Result, Session, Transaction, identifier, literal, tables};
+use crate::{api::ColumnType, schema::Table};
 
-const OWN_TABLES: [(&str, &str); 2] = [
+const OWN_TABLES: [(&str, &str); 3] = [
     (
         "tenantry.accounts",
         "tenant_id, holder, active, suspended, token_hash, password_hash, verifier, connections, timeout_ms, ingest_rate",
     ),
-    ("tenantry.dead_letters", "tenant_id, time, id, pipeline, claimed_tenant, reason, detail, position, body"),
+    (
+        "tenantry.dead_letters",
+        "tenant_id, time, id, pipeline, claimed_tenant, reason, detail, position, stream, sequence, body",
+    ),
+    ("tenantry.deliveries", "tenant_id, stream, first, last, expires"),
 ];
 
 #[derive(Debug, PartialEq, Eq)]
@@ -32,12 +36,13 @@ pub async fn snapshot(db: &mut Session) -> Result<Snapshot<'_>> {
 impl Snapshot<'_> {
     /// The pipelines' tables first, in the order given.
     pub async fn checksums(self, tenant_id: &str, pipelines: &[Table]) -> Result<Vec<Checksum>> {
-        let pipelines = pipelines.iter().map(|table| (tables::qualified(table), tables::column_list(table)));
+        let events = pipelines.iter().map(|table| (tables::qualified(table), row_hash(table)));
+        let own =
+            OWN_TABLES.map(|(table, columns)| (table.into(), format!("hashtextextended(ROW({columns})::text, 0)")));
         let mut sums = Vec::new();
-        for (table, columns) in pipelines.chain(OWN_TABLES.map(|(table, columns)| (table.into(), columns.into()))) {
-            // Rows are hashed as text, since hash_record_extended misses swapped values.
+        for (table, hash) in events.chain(own) {
             let sql = format!(
-                "SELECT count(*), coalesce(sum(hashtextextended(ROW({columns})::text, 0)), 0)::text FROM {table} WHERE tenant_id = {}",
+                "SELECT count(*), coalesce(sum({hash}), 0)::text FROM {table} WHERE tenant_id = {}",
                 literal(tenant_id)
             );
             let row = self.0.query_one(&sql, &[]).await?;
@@ -46,4 +51,23 @@ impl Snapshot<'_> {
         self.0.commit().await?;
         Ok(sums)
     }
+}
+
+/// Each column's hash seeds the next, so values that change places change the sum, which
+/// `hash_record_extended` can miss. Printing whole rows as text would take three times as long.
+fn row_hash(table: &Table) -> String {
+    const NULL: i64 = 0x5eed_5eed_5eed_5eed;
+    table.all_columns().iter().skip(1).fold("0".into(), |earlier, (name, kind)| {
+        let column = identifier(name);
+        let hash = match kind {
+            ColumnType::Bigint => column,
+            ColumnType::Boolean => format!("{column}::integer"),
+            ColumnType::Double => format!("hashfloat8extended({column}, 0)"),
+            ColumnType::Timestamp => format!("hash_array_extended(ARRAY[{column}], 0)"),
+            ColumnType::Uuid => format!("uuid_hash_extended({column}, 0)"),
+            ColumnType::Inet => format!("hashinetextended({column}, 0)"),
+            ColumnType::Text | ColumnType::Numeric | ColumnType::Json => format!("hashtextextended({column}::text, 0)"),
+        };
+        format!("hashint4extended(1, {earlier} # coalesce({hash}, {NULL}))")
+    })
 }

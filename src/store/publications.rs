@@ -11,7 +11,8 @@ use super::{
 };
 
 /// These have `tenant_id` in their key, so updates and deletes can be filtered too.
-pub(super) const KEYED_TABLES: [&str; 3] = ["tenantry.ownership", "tenantry.accounts", "tenantry.dead_letters"];
+pub(super) const KEYED_TABLES: [&str; 4] =
+    ["tenantry.ownership", "tenantry.accounts", "tenantry.dead_letters", "tenantry.deliveries"];
 
 /// The slots that PostgreSQL makes while a table is first copied, by the subscriber's system id.
 const SYNC_SLOT: &str = r"'pg\_%\_sync\_%\_' ||";

@@ -28,7 +28,7 @@ pub(super) async fn batch(tx: &Transaction<'_>, tenant_id: &str, cursor: &mut Cu
         // With no lower bound, so that nothing depends on the cursor being right.
         tx.execute(&format!("DELETE FROM {name} WHERE tenant_id = $1"), &[&tenant_id]).await?;
     }
-    for name in ["accounts", "partition_budgets"] {
+    for name in ["deliveries", "accounts", "partition_budgets"] {
         tx.execute(&format!("DELETE FROM tenantry.{name} WHERE tenant_id = $1"), &[&tenant_id]).await?;
     }
     Ok(true)

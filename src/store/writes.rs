@@ -154,39 +154,6 @@ fn fields(tuple: &[u8]) -> impl Iterator<Item = Option<Encoded<'_>>> {
     })
 }
 
-pub struct DeadLetter<'a> {
-    pub tenant_id: &'a str,
-    /// The tenant that the event named, when it is filed under another.
-    pub claimed_tenant: Option<&'a str>,
-    pub reason: &'a str,
-    pub detail: &'a str,
-    /// Where in its source the event was.
-    pub position: String,
-    pub body: &'a [u8],
-}
-
-pub async fn insert_dead_letters(db: &Session, pipeline: &str, letters: &[DeadLetter<'_>]) -> Result<()> {
-    fn column<'a, T>(letters: &'a [DeadLetter<'a>], field: impl Fn(&'a DeadLetter<'a>) -> T) -> Vec<T> {
-        letters.iter().map(field).collect()
-    }
-    let sql = "INSERT INTO tenantry.dead_letters (pipeline, tenant_id, claimed_tenant, reason, detail, position, body)
-        SELECT $1, * FROM unnest($2::text[], $3::text[], $4::text[], $5::text[], $6::text[], $7::bytea[])";
-    db.execute(
-        &db.prepare_cached(sql).await?,
-        &[
-            &pipeline,
-            &column(letters, |letter| letter.tenant_id),
-            &column(letters, |letter| letter.claimed_tenant),
-            &column(letters, |letter| letter.reason),
-            &column(letters, |letter| letter.detail),
-            &column(letters, |letter| letter.position.as_str()),
-            &column(letters, |letter| letter.body),
-        ],
-    )
-    .await?;
-    Ok(())
-}
-
 /// Whether the fault lies in some row's values, so that the other rows would be taken.
 pub fn is_bad_data(error: &Error) -> bool {
     // Class 22 is bad values, and class 54 values that are too large or too deep.

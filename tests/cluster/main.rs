@@ -8,6 +8,7 @@ mod fleet;
 mod lifecycle;
 mod moves;
 mod placement;
+mod sources;
 #[path = "../support/mod.rs"]
 pub mod support;
 mod validation;

@@ -18,7 +18,7 @@ use crate::{
 
 const START: &str = r#"{"tenant":"acme","time":"2026-03-04T05:06:07Z""#;
 
-async fn acme(spec: &str) -> (Lab, Worker) {
+pub async fn acme(spec: &str) -> (Lab, Worker) {
     let lab = Lab::start(1).await;
     lab.tenant("acme", 0).await;
     let worker = lab.worker("events", spec).await;
@@ -29,7 +29,7 @@ fn with_fields(fields: &[&str]) -> String {
     fields.iter().map(|fields| format!("{START},{fields}}}\n")).collect()
 }
 
-fn gzip(text: &[u8]) -> Vec<u8> {
+pub fn gzip(text: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(text).unwrap();
     encoder.finish().unwrap()

@@ -2,10 +2,12 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod dead_letters;
 mod ingest;
 mod logins;
 mod moves;
 mod shards;
+mod shippers;
 #[path = "../support/mod.rs"]
 pub mod support;
 

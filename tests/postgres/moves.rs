@@ -320,3 +320,35 @@ async fn a_tenant_that_outwrites_replication_is_slowed_until_its_move_ends() {
     assert!(was_slowed);
     assert_counts(&lab, "left|10", &format!("acme|{sent} right|20")).await;
 }
+
+#[tokio::test]
+async fn the_checksum_sees_a_change_or_a_swap_in_a_column_of_any_type() {
+    let values = [
+        ("text", "''", "' '"),
+        ("bigint", "0", "4294967297"),
+        ("double", "0", "1e-300"),
+        ("numeric", "1.0", "1.00"),
+        ("boolean", "false", "true"),
+        ("timestamp", "'epoch'", "'1970-01-01 00:00:00.000001Z'"),
+        ("inet", "'10.0.0.0'", "'10.0.0.0/8'"),
+        ("uuid", "md5('a')::uuid", "md5('b')::uuid"),
+        ("json", "'[1, 2]'", "'[2, 1]'"),
+    ];
+    let lab = Lab::start(1).await;
+    lab.tenant("acme", 0).await;
+    let columns = values.map(|(kind, ..)| format!("{{name: {kind}_value, type: {kind}}}")).join(", ");
+    lab.worker("events", &format!("{{id: {{from: id}}, columns: [{columns}]}}")).await.post(events("acme", 0..2)).await;
+    let (mut db, mut seen) = (lab[0].database.session().await.unwrap(), Vec::new());
+    let tables = tenantry::store::tables::list(&db).await.unwrap();
+    for (kind, a, b) in values {
+        for pair in [[a, b], [b, a], [a, a], [a, "NULL"], ["NULL", a]] {
+            for (id, value) in pair.iter().enumerate() {
+                lab[0].sql(&format!("UPDATE events SET {kind}_value = {value} WHERE id = '{id}'")).await;
+            }
+            let sums =
+                tenantry::store::checksum::snapshot(&mut db).await.unwrap().checksums("acme", &tables).await.unwrap();
+            assert!(!seen.contains(&sums), "{kind}: {pair:?}");
+            seen.push(sums);
+        }
+    }
+}

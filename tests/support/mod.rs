@@ -1,13 +1,15 @@
 //! Real PostgreSQL servers and real workers as plain processes, for tests and benchmarks.
 
+pub mod kafka;
 pub mod lab;
 pub mod postgres;
 pub mod proxy;
+pub mod s3;
 pub mod worker;
 
 use std::{
     net::Ipv4Addr,
-    process::Command,
+    process::{Child, Command},
     sync::atomic::{AtomicU32, Ordering},
     time::{Duration, Instant},
 };
@@ -30,6 +32,16 @@ pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     while !holds().await {
         assert!(started.elapsed() < patience(), "gave up waiting until {what}");
         tokio::time::sleep((started.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(500))).await;
+    }
+}
+
+/// A server that is killed when this is dropped.
+pub struct Server(pub Child);
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.0.kill().unwrap();
+        self.0.wait().unwrap();
     }
 }
 

@@ -113,6 +113,14 @@ impl Worker {
         .await;
     }
 
+    /// Gives it a Secret for its source, as Kubernetes would mount it.
+    pub fn mount_secret(&mut self, entries: &[(&str, &str)]) {
+        let folder = self.shards.with_file_name(self.host.to_string());
+        std::fs::create_dir_all(&folder).unwrap();
+        entries.iter().for_each(|(key, value)| std::fs::write(folder.join(key), format!("{value}\n")).unwrap());
+        self.environment.push(("TENANTRY_SOURCE_SECRET", folder.display().to_string()));
+    }
+
     pub fn id(&self) -> u32 {
         self.process.as_ref().unwrap().id()
     }

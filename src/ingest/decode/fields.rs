@@ -33,6 +33,10 @@ impl Paths {
         &self.paths[slot]
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.paths.iter().map(String::as_str)
+    }
+
     pub fn pick<'a>(&self, event: &Object<'a>) -> Fields<'a> {
         let mut fields = Fields { values: vec![None; self.paths.len()], extra: String::with_capacity(128) };
         self.walk(event, &self.all, 0, &mut fields);

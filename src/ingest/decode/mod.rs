@@ -1,36 +1,45 @@
 //! From a body's bytes to rows and dead letters. Pure.
 
+mod csv;
 mod decimal;
+mod events;
+mod explode;
 mod fields;
+mod filter;
+mod intake;
 mod object;
+mod parquet;
 mod repair;
 mod split;
 mod time;
 mod values;
 
-use std::borrow::Cow;
+use std::{
+    borrow::Cow,
+    hash::{DefaultHasher, Hasher},
+};
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::{BufMut, BytesMut};
 use jiff::{SignedDuration, Timestamp};
 
+pub use self::{
+    events::{Events, decompressed},
+    intake::Intake,
+};
 use self::{
     fields::{Fields, Paths},
+    filter::Filter,
     object::{Object, excerpt, text},
-    split::Splitter,
     time::TimeReader,
 };
-use super::batch::{Batch, Fault, Letter, Original, Row};
-use crate::{
-    api::{Column, IngestPipelineSpec},
-    store::HOME,
-};
+use super::batch::{Fault, Original, Row};
+use crate::api::{Column, ColumnType, IngestPipelineSpec};
 
-const LARGEST_EVENT: usize = 16 << 20;
-const DEEPEST_NESTING: usize = 128;
 const LONGEST_KEY: usize = 1024;
 const FURTHEST_FUTURE: SignedDuration = SignedDuration::from_hours(24);
 const YEAR_1900: Timestamp = Timestamp::constant(-2_208_988_800, 0);
 
+/// The slots of `Decoder::paths`. The columns come after the last that the pipeline has.
 const TENANT: usize = 0;
 const TIME: usize = 1;
 const ID: usize = 2;
@@ -40,18 +49,10 @@ pub struct Decoder {
     has_id: bool,
     columns: Vec<Column>,
     times: TimeReader,
-}
-
-/// A body that is being decoded, a batch at a time.
-#[derive(Clone)]
-pub struct Events<'a> {
-    decoder: &'a Decoder,
-    body: &'a Bytes,
-    splitter: Splitter<'a>,
-    /// The only tenant that the sender may write for, if it is limited to one.
-    sender: Option<&'a str>,
-    now: Timestamp,
-    position: u64,
+    envelope: Option<Paths>,
+    explode: Vec<Paths>,
+    filter: Option<Filter>,
+    null_values: Vec<String>,
 }
 
 impl Decoder {
@@ -59,16 +60,41 @@ impl Decoder {
     pub fn new(spec: &IngestPipelineSpec) -> Result<Self, String> {
         let keys = [&spec.tenant.from, &spec.time.from].into_iter().chain(spec.id.as_ref().map(|id| &id.from));
         let paths = keys.cloned().chain(spec.columns.iter().map(|column| column.path().into()));
+        let single = |path: &String| Paths::new(vec![path.clone()]);
         Ok(Self {
             paths: Paths::new(paths.collect()),
             has_id: spec.id.is_some(),
             columns: spec.columns.clone(),
             times: TimeReader::new(&spec.time)?,
+            envelope: spec.envelope.as_ref().map(single),
+            explode: spec.explode.iter().map(single).collect(),
+            filter: spec.filter.as_deref().map(Filter::new).transpose()?,
+            null_values: spec.null_values.clone(),
         })
     }
 
-    pub fn events<'a>(&'a self, body: &'a Bytes, sender: Option<&'a str>, now: Timestamp) -> Events<'a> {
-        Events { decoder: self, body, splitter: Splitter::new(body), sender, now, position: 0 }
+    /// Each column with its slot.
+    fn columns(&self) -> impl Iterator<Item = (&Column, usize)> {
+        self.columns.iter().zip(ID + usize::from(self.has_id)..)
+    }
+
+    fn column(&self, slot: usize) -> Option<ColumnType> {
+        self.columns().find(|(_, own)| *own == slot).map(|(column, _)| column.kind)
+    }
+
+    /// The array of events, if the object is an envelope.
+    fn envelope<'a>(&self, object: &Object<'a>) -> Option<&'a str> {
+        self.envelope.as_ref()?.pick(object).get(0).filter(|events| events.starts_with('['))
+    }
+
+    fn pick<'a>(&self, object: &Object<'a>) -> Fields<'a> {
+        let mut fields = self.paths.pick(object);
+        for spelling in &self.null_values {
+            for value in &mut fields.values[ID..] {
+                value.take_if(|json| text(json).trim() == spelling);
+            }
+        }
+        fields
     }
 
     fn key<'a>(&self, fields: &Fields<'a>, slot: usize, reason: &'static str) -> Result<Option<Cow<'a, str>>, Fault> {
@@ -110,8 +136,9 @@ impl Decoder {
             None => {}
         }
         let id = id.map(|id| out.len() - id.len()..out.len());
-        for (column, slot) in self.columns.iter().zip(first_column..) {
-            match fields.get(slot) {
+        for (column, slot) in self.columns() {
+            match fields.get(slot).filter(|_| column.sample_percent.is_none_or(|percent| is_sampled(original, percent)))
+            {
                 None => values::put_null(out),
                 Some(json) => values::put(out, column.kind, json, &self.times)
                     .map_err(|cause| self.fault("bad_value", slot, json, &cause))?,
@@ -130,69 +157,12 @@ impl Decoder {
     }
 }
 
-impl Events<'_> {
-    pub fn has_more(&mut self) -> bool {
-        self.splitter.has_more()
-    }
-
-    /// The next events, up to about `most_bytes` of memory.
-    pub fn batch(&mut self, most_bytes: usize) -> Batch {
-        let (mut batch, mut tuples) = (Batch::default(), BytesMut::new());
-        while batch.bytes() < most_bytes
-            && let Some((range, object)) = self.splitter.next()
-        {
-            self.position += 1;
-            if tuples.capacity() < 1024 {
-                tuples = BytesMut::with_capacity((most_bytes / 8).min(64 << 10));
-            }
-            let original = Original { bytes: self.body.slice(range), position: self.position };
-            if let Err(fault) = self.add(object, &original, &mut batch, &mut tuples) {
-                batch.add_letter(self.sender.unwrap_or(HOME), Letter { fault, claimed_tenant: None, original });
-            }
-        }
-        batch
-    }
-
-    /// An error is the fault of an event whose tenant couldn't be read.
-    fn add(
-        &self,
-        object: serde_json::Result<Object<'_>>,
-        original: &Original,
-        batch: &mut Batch,
-        tuples: &mut BytesMut,
-    ) -> Result<(), Fault> {
-        let (decoder, bytes) = (self.decoder, &original.bytes);
-        let malformed = |error: serde_json::Error| match str::from_utf8(bytes) {
-            Ok(_) => Fault::new(
-                "malformed",
-                format!("the event is not a JSON object: {error:.200}", error = error.to_string()),
-            ),
-            Err(_) => Fault::new("malformed", "the event is not UTF-8 text"),
-        };
-        let object = object.map_err(malformed)?;
-        let repaired = repair::repaired(bytes);
-        batch.repaired += u64::from(repaired.is_some());
-        let object = repaired.as_deref().map_or(Ok(object), serde_json::from_slice).map_err(malformed)?;
-        let fields = decoder.paths.pick(&object);
-        let named = decoder.key(&fields, TENANT, "bad_tenant")?;
-        let tenant = self.sender.or(named.as_deref()).ok_or_else(|| decoder.missing("bad_tenant", TENANT))?;
-        let claimed_tenant = named.as_deref().filter(|named| *named != tenant);
-        let row = if claimed_tenant.is_some() {
-            Err(Fault::new("wrong_tenant", "the event names another tenant than the token's"))
-        } else if bytes.len() > LARGEST_EVENT {
-            Err(Fault::new("too_large", "the event is larger than 16 MiB"))
-        } else if repair::is_nested_deeper_than(bytes, DEEPEST_NESTING) {
-            Err(Fault::new("too_large", "the event is nested more than 128 deep"))
-        } else {
-            decoder.row(tuples, tenant, &fields, self.now, original)
-        };
-        match row {
-            Ok(row) => batch.add_row(tenant, row),
-            Err(fault) => {
-                let claimed_tenant = claimed_tenant.map(str::to_owned);
-                batch.add_letter(tenant, Letter { fault, claimed_tenant, original: original.clone() });
-            }
-        }
-        Ok(())
-    }
+/// By the event's own bytes, so that sending it again decides the same.
+fn is_sampled(event: &Original, percent: f64) -> bool {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(&event.bytes);
+    ((hasher.finish() % 1_000_000) as f64) < percent * 10_000.0
 }
+
+#[cfg(test)]
+mod tests;

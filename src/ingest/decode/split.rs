@@ -5,47 +5,103 @@ use std::ops::Range;
 use serde::de::IgnoredAny;
 use serde_json::Deserializer;
 
-use super::object::Object;
+use super::{explode::range_in, object::Object};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-#[derive(Clone)]
-pub struct Splitter<'a> {
-    body: &'a [u8],
+/// The last bytes of a stream's buffer wait for more, since a `[` or a byte-order mark needs what follows.
+const LOOKAHEAD: usize = 4096;
+
+/// How far a body has been read.
+#[derive(Clone, Copy, Default)]
+pub struct Place {
     at: usize,
     in_array: bool,
     /// After a broken event each one's end is found before it is parsed, so that time stays linear.
     wary: bool,
     /// The indentation of the present line.
     indent: usize,
+    /// Inside an envelope: where its events end, where it ends, and whether it is in an array.
+    envelope: Option<(usize, usize, bool)>,
+}
+
+impl Place {
+    pub fn at_start_of(body: &[u8]) -> Self {
+        Self { indent: indentation(body), ..Self::default() }
+    }
+
+    /// For a new buffer that starts with what is unread. Returns where that is in the old one.
+    pub fn rebase(&mut self) -> usize {
+        std::mem::take(&mut self.at)
+    }
+}
+
+pub struct Splitter<'a> {
+    body: &'a [u8],
+    place: Place,
+    /// No more will follow `body`.
+    is_whole: bool,
 }
 
 impl<'a> Splitter<'a> {
-    pub fn new(body: &'a [u8]) -> Self {
-        Self { body, at: 0, in_array: false, wary: false, indent: indentation(body) }
+    pub fn new(body: &'a [u8], place: Place, is_whole: bool) -> Self {
+        Self { body, place, is_whole }
+    }
+
+    pub fn place(&self) -> Place {
+        self.place
+    }
+
+    pub fn is_in_envelope(&self) -> bool {
+        self.place.envelope.is_some()
+    }
+
+    /// Goes back into the last event, to read the elements of `array`, which is a part of it.
+    pub fn enter(&mut self, array: &str) {
+        let (range, place) = (range_in(self.body, array), self.place);
+        self.place = Place {
+            at: range.start + 1,
+            in_array: true,
+            envelope: Some((range.end - 1, place.at, place.in_array)),
+            ..place
+        };
+    }
+
+    fn rest(&self) -> &'a [u8] {
+        &self.body[self.place.at..self.place.envelope.map_or(self.body.len(), |(end, ..)| end)]
+    }
+
+    fn is_open_ended(&self) -> bool {
+        !self.is_whole && !self.is_in_envelope()
     }
 
     /// Skips to the next event. False at the end.
     pub fn has_more(&mut self) -> bool {
         loop {
-            let rest = &self.body[self.at..];
-            match rest.first() {
-                None => return false,
-                Some(b'\n') => self.indent = indentation(&rest[1..]),
-                Some(b' ' | b'\t' | b'\r' | b',') => {}
-                Some(b']') if self.in_array => self.in_array = false,
-                Some(b'[') if !self.in_array && self.opens_array(rest) => self.in_array = true,
-                _ if rest.starts_with(BYTE_ORDER_MARK) => self.at += BYTE_ORDER_MARK.len() - 1,
+            let rest = self.rest();
+            match (rest.first(), self.place.envelope) {
+                _ if self.is_open_ended() && rest.len() < LOOKAHEAD => return false,
+                (None, None) => return false,
+                (None, Some((_, at, in_array))) => {
+                    self.place = Place { at, in_array, envelope: None, ..self.place };
+                    continue;
+                }
+                (Some(b'\n'), _) => self.place.indent = indentation(&rest[1..]),
+                (Some(b' ' | b'\t' | b'\r' | b','), _) => {}
+                (Some(b']'), _) if self.place.in_array => self.place.in_array = false,
+                (Some(b'['), _) if !self.place.in_array && self.opens_array(rest) => self.place.in_array = true,
+                _ if rest.starts_with(BYTE_ORDER_MARK) => self.place.at += BYTE_ORDER_MARK.len() - 1,
                 _ => return true,
             }
-            self.at += 1;
+            self.place.at += 1;
         }
     }
 
     /// Tells an array from a line of text such as `[INFO] started`.
     fn opens_array(&self, rest: &[u8]) -> bool {
         matches!(rest[1..].trim_ascii_start().first(), Some(b'{' | b']'))
-            || !self.wary && matches!(Deserializer::from_slice(rest).into_iter::<IgnoredAny>().next(), Some(Ok(_)))
+            || !self.place.wary
+                && matches!(Deserializer::from_slice(rest).into_iter::<IgnoredAny>().next(), Some(Ok(_)))
     }
 
     /// How far the event at the start of `rest` reaches, judged by its brackets and its indentation.
@@ -57,12 +113,16 @@ impl<'a> Splitter<'a> {
                 b'\n' => {
                     let next = &rest[offset + 1..];
                     let indent = indentation(next);
-                    if !is_object || indent <= self.indent && next.get(indent) != Some(&b'}') {
+                    if !is_object
+                        || self.place.envelope.is_none()
+                            && indent <= self.place.indent
+                            && next.get(indent) != Some(&b'}')
+                    {
                         return offset;
                     }
                     (in_string, escaped) = (false, false);
                 }
-                _ if !is_object && !self.in_array => {}
+                _ if !is_object && !self.place.in_array => {}
                 _ if escaped => escaped = false,
                 b'\\' => escaped = in_string,
                 b'"' => in_string = !in_string,
@@ -89,18 +149,24 @@ impl<'a> Iterator for Splitter<'a> {
         if !self.has_more() {
             return None;
         }
-        let (start, rest) = (self.at, &self.body[self.at..]);
-        if !self.wary {
+        let (start, rest) = (self.place.at, self.rest());
+        if !self.place.wary {
             let mut values = Deserializer::from_slice(rest).into_iter();
-            if let Some(Ok(object)) = values.next() {
-                self.at += values.byte_offset();
-                return Some((start..self.at, Ok(object)));
+            match values.next() {
+                Some(Ok(object)) => {
+                    self.place.at += values.byte_offset();
+                    return Some((start..self.place.at, Ok(object)));
+                }
+                Some(Err(error)) if error.is_eof() && self.is_open_ended() => return None,
+                _ => self.place.wary = true,
             }
-            self.wary = true;
         }
         let length = self.extent(rest);
+        if self.is_open_ended() && rest.len() - length < LOOKAHEAD {
+            return None;
+        }
         let event = rest[..length].strip_suffix(b"\r").unwrap_or(&rest[..length]);
-        self.at += length;
+        self.place.at += length;
         Some((start..start + event.len(), serde_json::from_slice(event)))
     }
 }
@@ -114,7 +180,7 @@ mod tests {
         let mark = |(range, object): (Range<usize>, Result<_, _>)| {
             format!("{}{}", if object.is_ok() { "" } else { "!" }, &body[range])
         };
-        Splitter::new(body.as_bytes()).map(mark).collect()
+        Splitter::new(body.as_bytes(), Place::at_start_of(body.as_bytes()), true).map(mark).collect()
     }
 
     #[test]

@@ -64,7 +64,7 @@ fn put_with(out: &mut BytesMut, write: impl FnOnce(&mut BytesMut)) {
     out[start - 4..start].copy_from_slice(&length.to_be_bytes());
 }
 
-fn bigint(value: &str) -> Result<i64, &'static str> {
+pub fn bigint(value: &str) -> Result<i64, &'static str> {
     const OUT_OF_RANGE: &str = "it is out of range for bigint; use a numeric column";
     match Decimal::parse(value).ok_or("it is not a number")?.scaled(0).ok_or(OUT_OF_RANGE)? {
         (whole, true) => whole.try_into().map_err(|_| OUT_OF_RANGE),
@@ -78,7 +78,7 @@ fn double(value: &str) -> Result<f64, &'static str> {
     if overflowed { Err("it is out of range for double") } else { Ok(number) }
 }
 
-fn boolean(value: &str) -> Result<bool, &'static str> {
+pub fn boolean(value: &str) -> Result<bool, &'static str> {
     let is_among = |words: [&str; 6]| words.iter().any(|word| word.eq_ignore_ascii_case(value));
     if is_among(["true", "t", "yes", "y", "on", "1"]) {
         Ok(true)

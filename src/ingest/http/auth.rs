@@ -7,6 +7,7 @@ use std::{
 };
 
 use axum::http::{HeaderMap, header::AUTHORIZATION};
+use base64::prelude::*;
 use parking_lot::Mutex;
 
 use super::refusal::Refusal;
@@ -28,7 +29,7 @@ impl Gate {
     /// The tenant whose token it is, or None for the pipeline's.
     pub async fn sender(&self, headers: &HeaderMap, router: &Arc<Router>) -> Result<Option<String>, Refusal> {
         // Only hashes are compared, so timing tells nothing of a token.
-        let hash = accounts::hash(token(headers).ok_or(Refusal::Unauthorized)?);
+        let hash = accounts::hash(&token(headers).ok_or(Refusal::Unauthorized)?);
         if hash == self.pipeline_token {
             return Ok(None);
         }
@@ -42,7 +43,16 @@ impl Gate {
     }
 }
 
-fn token(headers: &HeaderMap) -> Option<&str> {
-    let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim()).filter(|token| !token.is_empty())
+/// Basic credentials have the token as their password, or as their only part.
+fn token(headers: &HeaderMap) -> Option<String> {
+    let text = |name: &str| headers.get(name)?.to_str().ok();
+    let token = match text(AUTHORIZATION.as_str()).and_then(|value| value.split_once(' ')) {
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => token.into(),
+        Some((scheme, pair)) if scheme.eq_ignore_ascii_case("basic") => {
+            let pair = String::from_utf8(BASE64_STANDARD.decode(pair.trim()).ok()?).ok()?;
+            pair.trim().trim_end_matches(':').rsplit(':').next()?.into()
+        }
+        _ => text("x-amz-firehose-access-key").or(text(super::TOKEN_HEADER))?.to_owned(),
+    };
+    Some(token.trim().to_owned()).filter(|token| !token.is_empty())
 }

@@ -11,10 +11,10 @@ use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use futures::StreamExt;
 
 use super::{budget::Share, refusal::Refusal};
-use crate::ingest::delivery::Unavailable;
+use crate::ingest::{decode::decompressed, delivery::Unavailable};
 
-const LARGEST_BODY: usize = 64 << 20;
-const TOO_LARGE: &str = "the body is larger than 64 MiB; send smaller batches";
+pub const LARGEST_BODY: usize = 64 << 20;
+pub const TOO_LARGE: &str = "the body is larger than 64 MiB; send smaller batches";
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 
 pub async fn receive(body: Body, share: &mut Share) -> Result<Vec<u8>, Refusal> {
@@ -40,26 +40,23 @@ pub async fn receive(body: Body, share: &mut Share) -> Result<Vec<u8>, Refusal> 
     received
 }
 
+/// gzip and zstd are also recognised without the header, as when a file is sent as it is.
 pub fn unpack(received: Vec<u8>, headers: &HeaderMap, share: &mut Share) -> Result<Bytes, Refusal> {
     let encoding = headers.get(CONTENT_ENCODING).map(|value| String::from_utf8_lossy(value.as_bytes()).to_lowercase());
-    let bytes = match encoding.as_deref().unwrap_or_default() {
-        "" | "identity" => received,
-        "gzip" | "x-gzip" => inflate(Ok(MultiGzDecoder::new(&received[..])), share)?,
-        "deflate" | "zlib" => inflate(Ok(ZlibDecoder::new(&received[..])), share)?,
-        "zstd" => inflate(zstd::Decoder::new(&received[..]), share)?,
-        other => return Err(Refusal::Unsupported(format!("Content-Encoding {other:?} is not gzip, deflate or zstd"))),
+    let unpacked = match encoding.as_deref().unwrap_or_default() {
+        "" | "identity" if received.starts_with(b"{") || received.starts_with(b"[") => return Ok(received.into()),
+        "" | "identity" => inflate(decompressed(&received[..]), share),
+        "gzip" | "x-gzip" => inflate(Ok(MultiGzDecoder::new(&received[..])), share),
+        "deflate" | "zlib" => inflate(Ok(ZlibDecoder::new(&received[..])), share),
+        "zstd" => inflate(zstd::Decoder::new(&received[..]), share),
+        other => Err(Refusal::Unsupported(format!("Content-Encoding {other:?} is not gzip, deflate or zstd"))),
     };
-    match encoding_rs::Encoding::for_bom(&bytes).filter(|(encoding, _)| *encoding != encoding_rs::UTF_8) {
-        None => Ok(bytes.into()),
-        Some((utf_16, _)) => {
-            share.grow(bytes.len())?;
-            Ok(utf_16.decode(&bytes).0.into_owned().into())
-        }
-    }
+    share.shrink(received.len());
+    unpacked.map(Bytes::from)
 }
 
-fn inflate(reader: std::io::Result<impl Read>, share: &mut Share) -> Result<Vec<u8>, Refusal> {
-    let broken = |error| Refusal::Unreadable(format!("the body doesn't match its Content-Encoding: {error}"));
+pub fn inflate(reader: std::io::Result<impl Read>, share: &mut Share) -> Result<Vec<u8>, Refusal> {
+    let broken = |error| Refusal::Unreadable(format!("the body can't be decompressed: {error}"));
     let (mut reader, mut bytes) = (reader.map_err(broken)?, Vec::new());
     loop {
         match reader.by_ref().take(1 << 20).read_to_end(&mut bytes).map_err(broken)? {

@@ -48,15 +48,20 @@ impl Share {
         self.bytes += bytes;
         Ok(())
     }
+
+    pub fn shrink(&mut self, bytes: usize) {
+        let mut used = self.budget.0.lock();
+        used.total -= bytes;
+        if let Some(own) = self.tenant.as_ref().and_then(|tenant| used.by_tenant.get_mut(tenant)) {
+            *own -= bytes;
+        }
+        self.bytes -= bytes;
+    }
 }
 
 impl Drop for Share {
     fn drop(&mut self) {
-        let mut used = self.budget.0.lock();
-        used.total -= self.bytes;
-        if let Some(own) = self.tenant.as_ref().and_then(|tenant| used.by_tenant.get_mut(tenant)) {
-            *own -= self.bytes;
-        }
+        self.shrink(self.bytes);
     }
 }
 

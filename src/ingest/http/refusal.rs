@@ -8,7 +8,7 @@ use axum::{
     },
     response::{IntoResponse, Response},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::ingest::delivery::Unavailable;
 
@@ -30,6 +30,12 @@ impl From<Unavailable> for Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
+        self.respond(|message| json!({"error": message}))
+    }
+}
+
+impl Refusal {
+    pub fn respond(self, body: impl FnOnce(String) -> Value) -> Response {
         let (status, message, header) = match self {
             Self::Unauthorized => (
                 StatusCode::UNAUTHORIZED,
@@ -44,7 +50,7 @@ impl IntoResponse for Refusal {
                 (StatusCode::SERVICE_UNAVAILABLE, cause.message, Some((RETRY_AFTER, seconds.into())))
             }
         };
-        let mut response = (status, Json(json!({"error": message}))).into_response();
+        let mut response = (status, Json(body(message))).into_response();
         response.headers_mut().extend(header);
         response
     }

@@ -4,7 +4,7 @@ mod workers;
 
 use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::{apps::v1::Deployment, core::v1::Secret};
 use kube::{ResourceExt, runtime::controller::Action};
 
 use super::{
@@ -20,10 +20,10 @@ use crate::{
     api::{IngestPipeline, IngestPipelineStatus},
     ingest::Decoder,
     schema::Table,
-    store::tables,
+    store::{reports, tables},
 };
 
-const REST: Duration = Duration::from_secs(60);
+const REST: Duration = Duration::from_secs(5);
 
 pub async fn reconcile(pipeline: Arc<IngestPipeline>, context: Arc<Context>) -> Action {
     // Kubernetes removes the workers, and the table stays.
@@ -53,7 +53,8 @@ async fn serve(context: &Context, pipeline: &IngestPipeline, status: &mut Ingest
         Some(shard) if is_change => return Err(waiting_for(shard)),
         _ => ensure_table(context, namespace, &table).await?,
     }
-    let credentials = names::digest(token + &context.workers_password(namespace).await?);
+    let credentials =
+        names::digest(token + &context.workers_password(namespace).await? + &source_secret(context, pipeline).await?);
     let deployment = workers::deployment(pipeline, &table_hash, &credentials, &context.options);
     let deployment = children.ensure(&caches.deployments, &object, deployment).await?;
     let seen = deployment.status.clone().unwrap_or_default();
@@ -62,7 +63,24 @@ async fn serve(context: &Context, pipeline: &IngestPipeline, status: &mut Ingest
     if !is_rolled_out(&deployment, pipeline.spec.replicas as i32) {
         return Err(Problem::progress("RollingOut", format!("waiting for the pods of Deployment {object}")));
     }
-    Ok(Ready("Serving", format!("post events to http://{object}.{namespace}.svc:8080/v1/events")))
+    if pipeline.spec.source.is_http() {
+        return Ok(Ready("Serving", format!("post events to http://{object}.{namespace}.svc:8080/v1/events")));
+    }
+    for database in context.roster(namespace).databases() {
+        if let Some(trouble) = reports::trouble(&database.session().await?, &name).await? {
+            return Err(Problem::fault("SourceFailing", trouble));
+        }
+    }
+    Ok(Ready("Serving", "its workers read from the source".into()))
+}
+
+/// Its content, so that a change to it restarts the workers.
+async fn source_secret(context: &Context, pipeline: &IngestPipeline) -> Result<String> {
+    let Some(name) = pipeline.spec.source.secret() else { return Ok(String::new()) };
+    let secret = context.api::<Secret>(namespace_of(pipeline)).get_opt(name).await?;
+    let secret =
+        secret.ok_or_else(|| Problem::fault("SecretMissing", format!("Secret {name} doesn't exist; create it")))?;
+    Ok(serde_json::to_string(&secret.data)?)
 }
 
 /// Checked on every shard before any is changed, so that a refusal leaves them all alike.

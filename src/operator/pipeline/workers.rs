@@ -25,7 +25,7 @@ pub fn deployment(pipeline: &IngestPipeline, table: &str, credentials: &str, opt
     let mut startup = probe("/readyz");
     (startup["periodSeconds"], startup["failureThreshold"]) = (1.into(), 3600.into());
     let default_resources = json!({"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"memory": "512Mi"}});
-    let container = json!({
+    let mut container = json!({
         "name": "ingest",
         "image": options.image,
         "imagePullPolicy": options.image_pull_policy,
@@ -33,6 +33,8 @@ pub fn deployment(pipeline: &IngestPipeline, table: &str, credentials: &str, opt
         "env": [
             {"name": "TENANTRY_PIPELINE", "value": name},
             {"name": "TENANTRY_SPEC", "value": verbatim(&mapping.to_string())},
+            {"name": "TENANTRY_NAMESPACE", "value": pipeline.namespace()},
+            {"name": "TENANTRY_SOURCE_SECRET", "value": "/etc/source"},
             {"name": "TENANTRY_SHARDS", "value": "/etc/tenantry/shards.json"},
             pods::from_secret("TENANTRY_TOKEN", &names::ingest(&name), "token"),
             pods::from_secret("TENANTRY_PASSWORD", names::WORKERS_SECRET, "password"),
@@ -41,13 +43,22 @@ pub fn deployment(pipeline: &IngestPipeline, table: &str, credentials: &str, opt
         "resources": spec.resources.as_ref().map_or(default_resources, |resources| json!(resources)),
         "startupProbe": startup,
         "livenessProbe": probe("/healthz"),
-        "volumeMounts": [{"name": "shards", "mountPath": "/etc/tenantry", "readOnly": true}],
     });
+    let list = json!([{"key": "shards.json", "path": "shards.json"}]);
+    // A Parquet file is spooled to /tmp.
+    let mut volumes = vec![
+        ("/etc/tenantry", json!({"name": "shards", "secret": {"secretName": names::WORKERS_SECRET, "items": list}})),
+        ("/tmp", json!({"name": "tmp", "emptyDir": {}})),
+    ];
+    volumes.extend(
+        spec.source.secret().map(|name| ("/etc/source", json!({"name": "source", "secret": {"secretName": name}}))),
+    );
+    container["volumeMounts"] =
+        volumes.iter().map(|(path, volume)| json!({"name": volume["name"], "mountPath": path})).collect();
     let mut pod = pods::restricted(IMAGE_UID, container);
     pod["terminationGracePeriodSeconds"] = 70.into();
     pod["imagePullSecrets"] = pods::pull_secrets(&options.image_pull_secrets);
-    let list = json!([{"key": "shards.json", "path": "shards.json"}]);
-    pod["volumes"] = json!([{"name": "shards", "secret": {"secretName": names::WORKERS_SECRET, "items": list}}]);
+    pod["volumes"] = volumes.into_iter().map(|(_, volume)| volume).collect();
     let labels = names::pod_labels("ingest", &name);
     json!({
         "metadata": {"annotations": {TABLE: table}},

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     api::{ByteSize, Shard, ShardRole, ShardStatus, TenantSpec},
     routing::Whereabouts,
-    store::{HOME, install, ownership, publications, requirements},
+    store::{HOME, deliveries, install, ownership, publications, requirements},
 };
 
 const REST: Duration = Duration::from_secs(10);
@@ -105,8 +105,9 @@ fn explain(shard: &Shard, problem: Problem) -> Problem {
 }
 
 async fn tidy(shard: &Connected) -> Result<()> {
-    let db = shard.database.session().await?;
+    let mut db = shard.database.session().await?;
     publications::sweep(&db).await?;
+    deliveries::expire(&mut db).await?;
     install::prune(&db).await?;
     shard.database.shrink();
     Ok(())

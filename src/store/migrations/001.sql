@@ -37,7 +37,7 @@ CREATE TABLE tenantry.partition_budgets (
     PRIMARY KEY (tenant_id, table_name)
 );
 
--- The next three tables travel with a tenant's events. The empty tenant id owns the dead letters
+-- The next four tables travel with a tenant's events. The empty tenant id owns the dead letters
 -- that have no tenant.
 CREATE TABLE tenantry.ownership (
     tenant_id text COLLATE "C" PRIMARY KEY,
@@ -73,11 +73,34 @@ CREATE TABLE tenantry.dead_letters (
     reason text NOT NULL,
     detail text NOT NULL,
     position text NOT NULL,
+    stream text,
+    sequence bigint,
     body bytea NOT NULL,
     PRIMARY KEY (tenant_id, time, id)
 );
+CREATE INDEX ON tenantry.dead_letters (pipeline, claimed_tenant) WHERE reason = 'unknown_tenant';
+
+-- Positions up to `last` are stored. Those from `first` on were stored as the tenant's own, and earlier
+-- ones may be dead letters from before its Tenant. Half of each page is left for updates.
+CREATE TABLE tenantry.deliveries (
+    tenant_id text COLLATE "C",
+    stream text COLLATE "C",
+    first bigint,
+    last bigint NOT NULL,
+    previous bigint,
+    expires timestamptz,
+    PRIMARY KEY (tenant_id, stream)
+) WITH (fillfactor = 50);
+CREATE INDEX ON tenantry.deliveries (expires) WHERE expires IS NOT NULL;
 
 -- The rest stays on its shard.
+CREATE TABLE tenantry.reports (
+    worker text PRIMARY KEY,
+    pipeline text NOT NULL,
+    trouble text,
+    touched timestamptz NOT NULL
+);
+
 CREATE TABLE tenantry.fences (
     tenant_id text COLLATE "C" PRIMARY KEY,
     closed_until timestamptz NOT NULL DEFAULT '-infinity',
@@ -250,10 +273,11 @@ GRANT USAGE ON SCHEMA tenantry TO {workers}, {movers};
 GRANT EXECUTE ON FUNCTION tenantry.admit, tenantry.last_commit, tenantry.ensure_partition TO {workers};
 GRANT SELECT ON tenantry.shard, tenantry.members, tenantry.ownership TO {workers};
 GRANT SELECT (tenant_id, active, token_hash) ON tenantry.accounts TO {workers};
-GRANT INSERT ON tenantry.dead_letters TO {workers};
+GRANT SELECT, INSERT, DELETE ON tenantry.dead_letters TO {workers};
+GRANT SELECT, INSERT, UPDATE ON tenantry.deliveries, tenantry.reports TO {workers};
 
 GRANT {readers} TO {movers};
-GRANT SELECT ON tenantry.ownership, tenantry.accounts, tenantry.dead_letters TO {movers};
+GRANT SELECT ON tenantry.ownership, tenantry.accounts, tenantry.dead_letters, tenantry.deliveries TO {movers};
 ALTER TABLE tenantry.dead_letters ENABLE ROW LEVEL SECURITY;
 CREATE POLICY own_rows ON tenantry.dead_letters FOR SELECT TO {movers}
 USING (tenant_id = (SELECT tenantry.current_tenant()));

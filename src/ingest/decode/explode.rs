@@ -1,0 +1,42 @@
+//! One packed document as many events, each with its parent's fields.
+
+use std::ops::Range;
+
+use serde_json::value::RawValue;
+
+use super::fields::Paths;
+use crate::ingest::batch::Fault;
+
+const LARGEST_EXPANSION: usize = 48 << 20;
+/// What each event costs beside its text, so that tiny ones are bounded too.
+const EVENT_BYTES: usize = 256;
+
+/// Where `part`, a slice of `whole`, lies in it.
+pub(super) fn range_in(whole: &[u8], part: &str) -> Range<usize> {
+    let start = part.as_ptr().addr() - whole.as_ptr().addr();
+    start..start + part.len()
+}
+
+/// Copies of the document in which the array at each path, in turn, is replaced by one of its
+/// elements. Any other value, an empty array too, leaves one copy: the parent isn't dropped.
+pub(super) fn explode(document: &[u8], paths: &[Paths]) -> Result<Vec<Vec<u8>>, Fault> {
+    let mut events = vec![document.to_vec()];
+    for path in paths {
+        let mut budget = LARGEST_EXPANSION;
+        for event in std::mem::take(&mut events) {
+            let array = serde_json::from_slice(&event).ok().and_then(|object| path.pick(&object).get(0));
+            let elements: Vec<&RawValue> = array.and_then(|array| serde_json::from_str(array).ok()).unwrap_or_default();
+            let Some(range) = array.filter(|_| !elements.is_empty()).map(|array| range_in(&event, array)) else {
+                events.push(event);
+                continue;
+            };
+            for element in elements {
+                let copy = [&event[..range.start], element.get().as_bytes(), &event[range.end..]].concat();
+                let too_large = || Fault::new("too_large", "the document explodes to more than 48 MiB");
+                budget = budget.checked_sub(copy.len() + EVENT_BYTES).ok_or_else(too_large)?;
+                events.push(copy);
+            }
+        }
+    }
+    Ok(events)
+}

@@ -1,0 +1,74 @@
+//! The CEL expression that decides which events are kept.
+
+use std::collections::HashMap;
+
+use cel::{Context, Program, Value};
+use serde_json::Value as Json;
+
+use super::object::{Object, text};
+use crate::api::ColumnType;
+
+pub(super) struct Filter {
+    program: Program,
+    functions: Context<'static, 'static>,
+}
+
+impl Filter {
+    pub fn new(expression: &str) -> Result<Self, String> {
+        let program = Program::compile(expression).map_err(|errors| format!("filter is not CEL: {errors}"))?;
+        if !program.references().has_variable("event") {
+            return Err("filter doesn't use event; write a field as event.NAME".into());
+        }
+        Ok(Self { program, functions: Context::default() })
+    }
+
+    /// `event` has the event's fields, and over them its columns by name. None if the expression fails.
+    pub fn keeps<'a>(
+        &self,
+        event: &Object<'_>,
+        columns: impl Iterator<Item = (&'a str, ColumnType, Option<&'a str>)>,
+    ) -> Option<bool> {
+        let mut fields: HashMap<String, Value> =
+            event.0.iter().map(|(key, json)| (text(key).into(), untyped(json))).collect();
+        fields.extend(
+            columns.map(|(name, kind, json)| (name.into(), json.map_or(Value::Null, |json| typed(json, kind)))),
+        );
+        let mut scope = self.functions.new_inner_scope();
+        scope.add_variable_from_value("event", fields);
+        match self.program.execute(&scope) {
+            Ok(Value::Bool(is_kept)) => Some(is_kept),
+            _ => None,
+        }
+    }
+}
+
+/// So that a number which came as a string compares as its column will hold it.
+fn typed(json: &str, kind: ColumnType) -> Value {
+    let whole = text(json);
+    let value = match kind {
+        ColumnType::Bigint => super::values::bigint(whole.trim()).ok().map(Value::Int),
+        ColumnType::Double | ColumnType::Numeric => whole.trim().parse().ok().map(Value::Float),
+        ColumnType::Boolean => super::values::boolean(whole.trim()).ok().map(Value::Bool),
+        ColumnType::Json => None,
+        _ => Some(whole.as_ref().into()),
+    };
+    value.unwrap_or_else(|| untyped(json))
+}
+
+fn untyped(json: &str) -> Value {
+    fn convert(json: Json) -> Value {
+        match json {
+            Json::Null => Value::Null,
+            Json::Bool(truth) => Value::Bool(truth),
+            Json::Number(number) => {
+                number.as_i64().map_or_else(|| Value::Float(number.as_f64().unwrap_or(f64::NAN)), Value::Int)
+            }
+            Json::String(text) => text.into(),
+            Json::Array(items) => items.into_iter().map(convert).collect::<Vec<_>>().into(),
+            Json::Object(fields) => {
+                fields.into_iter().map(|(key, value)| (key, convert(value))).collect::<HashMap<_, _>>().into()
+            }
+        }
+    }
+    convert(serde_json::from_str(json).unwrap_or_default())
+}

@@ -1,0 +1,188 @@
+use std::io::Cursor;
+
+use bytes::Bytes;
+use rand::prelude::*;
+use serde_json::json;
+
+use super::*;
+use crate::ingest::batch::{Batch, Notes};
+
+const SPEC: &str = "columns: [{name: check_id, type: text}, {name: score, type: double}]";
+
+/// Each row's position and tuple, or each dead letter's position, reason and detail.
+#[derive(Debug, Default, PartialEq)]
+struct Decoded {
+    rows: Vec<(u64, Bytes)>,
+    letters: Vec<(u64, &'static str, String)>,
+    notes: Notes,
+}
+
+impl Decoded {
+    fn tuples(&self) -> Vec<&Bytes> {
+        self.rows.iter().map(|(_, tuple)| tuple).collect()
+    }
+}
+
+fn decoder(spec: &str) -> Decoder {
+    Decoder::new(&serde_saphyr::from_str(spec).unwrap()).unwrap()
+}
+
+fn drain(decoder: &Decoder, mut events: Events, batch_bytes: usize) -> Decoded {
+    let (intake, mut decoded) = (Intake { decoder, sender: None, now: Timestamp::MAX }, Decoded::default());
+    while events.may_have_more() {
+        let mut batch = Batch::default();
+        events.fill(&intake, &mut batch, batch_bytes).unwrap();
+        (decoded.notes.filtered, decoded.notes.filter_errors) =
+            (decoded.notes.filtered + batch.notes.filtered, decoded.notes.filter_errors + batch.notes.filter_errors);
+        for parcel in batch.parcels {
+            decoded.rows.extend(parcel.rows.into_iter().map(|row| (row.original.position, row.tuple)));
+            decoded.letters.extend(
+                parcel
+                    .letters
+                    .into_iter()
+                    .map(|letter| (letter.original.position, letter.fault.reason, letter.fault.detail)),
+            );
+        }
+    }
+    decoded.rows.sort_by_key(|(position, _)| *position);
+    decoded.letters.sort();
+    decoded
+}
+
+fn decode(spec: &str, body: impl Into<Bytes>) -> Decoded {
+    let decoder = decoder(spec);
+    drain(&decoder, Events::of_body(&decoder, body.into(), false).unwrap(), usize::MAX)
+}
+
+fn events(fields: &[&str]) -> String {
+    fields.iter().map(|fields| format!("{{\"tenant\":\"a\",\"time\":1772600767,{fields}}}\n")).collect()
+}
+
+#[test]
+fn a_table_as_people_save_it_gives_the_rows_of_clean_json() {
+    let clean = decode(SPEC, events(&[r#""check_id":"x, \"y\"","score":1.5,"Note":"é""#, r#""score":-2"#]));
+    let utf_16 = "\u{feff}tenant\ttime\tcheck_id\tscore\tNote\r\na\t1772600767\t\"x, \"\"y\"\"\"\t1.5\té\r\na\t1772600767\t\t-2\t";
+    for table in [
+        "tenant,time,check_id,score,Note\na,1772600767,\"x, \"\"y\"\"\",1.5,é\na,1772600767,,-2,\n".as_bytes().to_vec(),
+        "\u{feff}sep=;\r\nScans by time\r\n\r\nTENANT;Time;Check ID;Score;Note;\r\n;;;;;\r\n a ;2026-03-04 05:06:07;\"x, \"\"y\"\"\";1,5;é;\r\n\r\na;1772600767;;-2;;".into(),
+        "Note|score|checkId|time|tenant\ré|1.50|\"x, \"\"y\"\"\"|1772600767|a\rNote|score|checkId|time|tenant\r|-2e0||1772600767|a\r".into(),
+        utf_16.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+    ] {
+        let decoded = decode(SPEC, table.clone());
+        assert_eq!((decoded.tuples(), &decoded.letters[..]), (clean.tuples(), &[][..]), "{}", String::from_utf8_lossy(&table));
+    }
+}
+
+#[test]
+fn an_ambiguous_or_broken_row_names_its_cause_and_costs_only_itself() {
+    let table =
+        b"tenant;time;score\na;1772600767;1,500\na;1772600767\na;1772600767;1;2\n\xe9;1772600767;1\na;1772600767;1\n";
+    let decoded = decode(SPEC, &table[..]);
+    assert_eq!((decoded.rows.len(), decoded.letters.len()), (1, 4));
+    for ((.., detail), cause) in
+        decoded.letters.iter().zip(["score is \"1,500\"", "has 2 fields", "has 4 fields", "UTF-8"])
+    {
+        assert!(detail.contains(cause), "{detail}");
+    }
+    let twice = Events::of_body(&decoder(SPEC), "tenant,Time,TIME\n".into(), true).err().unwrap();
+    assert!(twice.to_string().contains("two columns"));
+}
+
+#[test]
+fn a_packed_document_gives_the_rows_of_its_flat_events() {
+    let columns =
+        "columns: [{name: host, type: text, from: hosts.name}, {name: port, type: bigint, from: hosts.ports}]";
+    let packed =
+        events(&[r#""scan":7,"hosts":[{"name":"h1","ports":[22,80]},{"name":"h2","ports":null}]"#, r#""hosts":[]"#]);
+    let flat = events(&[
+        r#""scan":7,"hosts":{"name":"h1","ports":22}"#,
+        r#""scan":7,"hosts":{"name":"h1","ports":80}"#,
+        r#""scan":7,"hosts":{"name":"h2"}"#,
+        r#""hosts":[]"#,
+    ]);
+    let spec = format!("{{explode: [hosts, hosts.ports], {columns}}}");
+    assert_eq!(decode(&spec, packed).tuples(), decode(columns, flat).tuples());
+    let bomb = events(&[&format!(r#""parent":"{}","hosts":[{}1]"#, "x".repeat(1 << 20), "1,".repeat(100))]);
+    assert_eq!(decode(&spec, bomb).letters[0].1, "too_large");
+}
+
+#[test]
+fn the_filter_drops_only_what_it_says_no_to() {
+    let spec = format!("{{filter: \"event.score >= 4 && event.meta.level != 'debug'\", {SPEC}}}");
+    let body = events(&[
+        r#""score":"4.5","meta":{"level":"info"}"#,
+        r#""score":3"#,
+        r#""score":9,"meta":{"level":"debug"}"#,
+        r#""score":9"#,
+    ]);
+    let decoded = decode(&spec, body);
+    assert_eq!(decoded.rows.iter().map(|(position, _)| *position).collect::<Vec<_>>(), [1, 4]);
+    assert_eq!((decoded.notes.filtered, decoded.notes.filter_errors), (2, 1));
+    for filter in ["event.score >", "score > 1", &"(".repeat(2000)] {
+        assert!(
+            Decoder::new(&serde_json::from_value(json!({"filter": filter})).unwrap())
+                .err()
+                .unwrap()
+                .starts_with("filter")
+        );
+    }
+}
+
+#[test]
+fn null_spellings_and_sampling_empty_a_value_and_keep_its_row() {
+    let nulls = decode(&format!("{{nullValues: ['-', N/A], {SPEC}}}"), events(&[r#""check_id":"N/A","score":" - ""#]));
+    assert_eq!(nulls.tuples(), decode(SPEC, events(&[r#""score":null"#])).tuples());
+    let body: String = (0..2000).map(|n| events(&[&format!(r#""trace":"bulky","n":{n}"#)])).collect();
+    let sampled = decode("columns: [{name: trace, type: text, samplePercent: 10}]", body);
+    let kept = sampled.tuples().iter().filter(|tuple| memchr::memmem::find(tuple, b"bulky").is_some()).count();
+    assert!(sampled.rows.len() == 2000 && (150..250).contains(&kept), "{kept}");
+}
+
+#[test]
+fn a_stream_in_chunks_gives_what_the_whole_body_gives() {
+    let (decoder, mut random) = (decoder(&format!("{{envelope: metrics, {SPEC}}}")), StdRng::seed_from_u64(1));
+    let event = |random: &mut StdRng| json!({"tenant": "a", "time": 1772600767, "check_id": "é\"}".repeat(random.random_range(0..2000))});
+    let mut body = String::new();
+    while body.len() < 7 << 20 {
+        body += &match random.random_range(0..6) {
+            0 => serde_json::to_string_pretty(&[event(&mut random), event(&mut random)]).unwrap(),
+            1 => json!({"metrics": [event(&mut random), 5, event(&mut random)]}).to_string(),
+            2 if body.len() > 3 << 20 => event(&mut random).to_string()[..12].into(),
+            _ => event(&mut random).to_string(),
+        };
+        body.push('\n');
+    }
+    let whole = drain(&decoder, Events::of_body(&decoder, body.clone().into(), false).unwrap(), usize::MAX);
+    let streamed = drain(&decoder, Events::of_stream(&decoder, Box::new(Cursor::new(body)), false).unwrap(), 20_000);
+    assert!(whole.rows.len() > 1000 && whole.letters.len() > 100 && whole == streamed);
+}
+
+#[test]
+fn any_damage_to_one_line_leaves_the_other_lines_rows() {
+    let (mut random, spec) = (StdRng::seed_from_u64(2), format!("{{explode: [list], envelope: list, {SPEC}}}"));
+    let (decoder, good) =
+        (decoder(&spec), events(&[r#""check_id":"\ud83d\ude00\u0000","score":1e3,"list":{"a":[1]}"#]));
+    let expected = decode(&spec, good.clone()).rows.remove(0).1;
+    for _ in 0..5000 {
+        let mut line = good.trim().as_bytes().to_vec();
+        for _ in 0..random.random_range(1..4) {
+            let at = random.random_range(0..line.len());
+            match random.random_range(0..3) {
+                0 => line.truncate(at.max(1)),
+                1 => line[at] = *b"{}[]\",:\\u0\xff ".choose(&mut random).unwrap(),
+                _ => line.insert(at, random.random_range(b' '..=0xff)),
+            }
+        }
+        let body = [good.as_bytes(), &line, b"\n", good.as_bytes(), good.as_bytes()].concat();
+        let decoded = drain(&decoder, Events::of_body(&decoder, body.into(), false).unwrap(), usize::MAX);
+        let (intact, all) = (
+            decoded.tuples().into_iter().filter(|tuple| **tuple == expected).count(),
+            decoded.rows.len() + decoded.letters.len(),
+        );
+        assert!(
+            intact >= 3 && (all > 3 || line.trim_ascii().iter().all(|byte| b",[]".contains(byte))),
+            "{}",
+            String::from_utf8_lossy(&line)
+        );
+    }
+}

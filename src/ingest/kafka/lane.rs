@@ -1,0 +1,55 @@
+//! One Kafka partition's events on their way to the shards.
+
+use std::{collections::HashMap, sync::Arc};
+
+use crate::ingest::batch::{Batch, Origin, Parcel};
+
+pub struct Lane {
+    pub origin: Arc<Origin>,
+    /// Decoded, and not yet handed over.
+    pub batch: Batch,
+    /// The offset after the last message that was decoded.
+    pub next: i64,
+    /// The same, of the last that was handed over.
+    sent: i64,
+    /// What a shard didn't take, by tenant and stranger.
+    held: HashMap<(String, Option<String>), Parcel>,
+}
+
+impl Lane {
+    pub fn new(origin: Origin, first: i64) -> Self {
+        let origin = Arc::new(origin);
+        Self { batch: Batch::new(origin.clone()), origin, next: first, sent: first, held: HashMap::new() }
+    }
+
+    /// A tenant's held and new events become one parcel, so that later ones never overtake earlier ones.
+    pub fn hold(&mut self, parcel: Parcel) {
+        match self.held.get_mut(&(parcel.tenant.clone(), parcel.stranger.clone())) {
+            Some(held) => {
+                held.rows.extend(parcel.rows);
+                held.letters.extend(parcel.letters);
+            }
+            None => _ = self.held.insert((parcel.tenant.clone(), parcel.stranger.clone()), parcel),
+        }
+    }
+
+    /// Hands over all but the parcels of tenants that must wait.
+    pub fn take(&mut self, must_wait: impl Fn(&str) -> bool) -> Vec<Parcel> {
+        let batch = std::mem::replace(&mut self.batch, Batch::new(self.origin.clone()));
+        self.sent = self.next;
+        if self.held.is_empty() && !batch.parcels.iter().any(|parcel| must_wait(&parcel.tenant)) {
+            return batch.parcels;
+        }
+        batch.parcels.into_iter().for_each(|parcel| self.hold(parcel));
+        self.held.extract_if(|(tenant, _), _| !must_wait(tenant)).map(|(_, parcel)| parcel).collect()
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.held.values().map(Parcel::bytes).sum()
+    }
+
+    /// Once what was handed over has been stored or held again: the lowest offset that isn't stored.
+    pub fn unfinished(&self) -> i64 {
+        self.held.values().flat_map(Parcel::positions).min().map_or(self.sent, |position| position as i64)
+    }
+}

@@ -1,0 +1,123 @@
+//! Gives dead letters another try. Each becomes a row once, however often a replay is cut short.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use jiff::{SignedDuration, Timestamp};
+use serde::Serialize;
+
+use super::{
+    Pipeline,
+    batch::{Batch, Origin, Parcel, Tally},
+    decode::{Events, Intake},
+    delivery::{Courier, Unavailable},
+};
+use crate::{
+    routing::Route,
+    store::{
+        Database, HOME,
+        dead_letters::{self, Filter, Letter, Page},
+        deliveries,
+    },
+};
+
+const PAGE: i64 = 500;
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(1);
+/// Longer than a letter could plausibly lie between its row's commit and its own deletion.
+const REPLAYS_ARE_REMEMBERED: Duration = Duration::from_secs(30 * 86_400);
+/// Events that came this long before their Tenant are replayed unasked.
+const WELCOME_WINDOW: SignedDuration = SignedDuration::from_hours(1);
+const WELCOME_INTERVAL: Duration = Duration::from_secs(2);
+
+#[derive(Default, Serialize)]
+pub struct Replayed {
+    pub replayed: u64,
+    /// Those that are still not rows, and stay.
+    pub left: u64,
+}
+
+pub fn every_shard(courier: &Courier) -> Result<Vec<Database>, Unavailable> {
+    let (up, down) = courier.router.shards();
+    down.first().map_or(Ok(up), |shard| Err(Unavailable::shard(shard)))
+}
+
+pub async fn replay(pipeline: &Pipeline, courier: &Courier, filter: &Filter) -> Result<Replayed, Unavailable> {
+    let (mut total, started) = (Replayed::default(), Timestamp::now() + CLOCK_SKEW);
+    for shard in every_shard(courier)? {
+        let mut last = None;
+        loop {
+            let mut page =
+                dead_letters::list(&shard.session().await?, &pipeline.name, filter, Page::After(last.as_ref()), PAGE)
+                    .await?;
+            // A row that PostgreSQL refuses again becomes a new letter, which this run mustn't chase.
+            let old: Vec<_> = page.iter().filter(|letter| letter.time <= started).collect();
+            let replayed = replay_page(pipeline, courier, &old).await?;
+            (total.replayed, total.left) = (total.replayed + replayed, total.left + old.len() as u64 - replayed);
+            last = page.pop();
+            if last.is_none() {
+                break;
+            }
+        }
+    }
+    Ok(total)
+}
+
+async fn replay_page(pipeline: &Pipeline, courier: &Courier, letters: &[&Letter]) -> Result<u64, Unavailable> {
+    let (mut parcels, mut done) = (Vec::new(), BTreeMap::<&str, Vec<&Letter>>::new());
+    for letter in letters {
+        let Some(decoded) = decode(pipeline, letter) else { continue };
+        let tenants: Vec<_> = decoded.iter().map(|parcel| parcel.tenant.as_str()).collect();
+        if courier.router.route(&tenants).await.iter().any(|route| matches!(route, Route::Unknown)) {
+            continue;
+        }
+        let is_needed = match (&letter.entry, &letter.claimed_tenant) {
+            (Some((stream, position)), Some(tenant)) if letter.reason == "unknown_tenant" => {
+                courier.transact(tenant, async |db| deliveries::reserve(db, tenant, stream, *position).await).await?
+            }
+            _ => true,
+        };
+        parcels.extend(decoded.into_iter().filter(|_| is_needed));
+        done.entry(&letter.tenant_id).or_default().push(letter);
+    }
+    courier.deliver(parcels, &mut Tally::default()).await?;
+    for (tenant, letters) in &done {
+        courier.transact(tenant, async |db| dead_letters::delete(db, tenant, letters).await).await?;
+    }
+    Ok(done.values().map(|letters| letters.len() as u64).sum())
+}
+
+/// None if it would only become a dead letter again.
+fn decode(pipeline: &Pipeline, letter: &Letter) -> Option<Vec<Parcel>> {
+    let sender =
+        if letter.tenant_id == HOME { letter.claimed_tenant.as_deref() } else { Some(letter.tenant_id.as_str()) };
+    let stream = Some(format!("{}/replay/{}", pipeline.name, letter.id));
+    let label = format!("{}, replay ", letter.position);
+    let mut batch = Batch::new(Arc::new(Origin { label, stream, remembered_for: Some(REPLAYS_ARE_REMEMBERED) }));
+    let intake = Intake { decoder: &pipeline.decoder, sender, now: Timestamp::now() };
+    Events::of_message(letter.body.clone().into(), 1).fill(&intake, &mut batch, usize::MAX).ok()?;
+    batch.parcels.iter().any(|parcel| !parcel.rows.is_empty()).then_some(batch.parcels)
+}
+
+/// Replays the events that came just before their Tenant, for ever.
+pub async fn welcome_new_tenants(pipeline: Arc<Pipeline>, courier: Arc<Courier>) {
+    let mut after = String::new();
+    loop {
+        tokio::time::sleep(WELCOME_INTERVAL).await;
+        match welcome(&pipeline, &courier, &after).await {
+            Ok(last) => after = last,
+            Err(cause) => tracing::debug!(error = cause.message, "can't replay for new tenants"),
+        }
+    }
+}
+
+/// Returns where the next round goes on.
+async fn welcome(pipeline: &Pipeline, courier: &Courier, after: &str) -> Result<String, Unavailable> {
+    // The dead letters of no tenant may have moved.
+    courier.router.forget(HOME);
+    let strangers = dead_letters::strangers(&courier.session(HOME).await?, &pipeline.name, after).await?;
+    let routes = courier.router.route(&strangers.iter().map(String::as_str).collect::<Vec<_>>()).await;
+    for (tenant, _) in strangers.iter().zip(routes).filter(|(_, route)| matches!(route, Route::To(_))) {
+        let (reason, since) = (Some("unknown_tenant".into()), Some(Timestamp::now() - WELCOME_WINDOW));
+        replay(pipeline, courier, &Filter { tenant: Some(tenant.clone()), reason, since, own_only: false }).await?;
+    }
+    Ok(strangers.last().filter(|_| strangers.len() >= 1000).cloned().unwrap_or_default())
+}

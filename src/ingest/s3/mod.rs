@@ -1,0 +1,134 @@
+//! Reads each object under a prefix, or named by a manifest, once.
+
+mod catalog;
+mod object;
+
+use std::time::Duration;
+
+use anyhow::anyhow;
+use futures::StreamExt;
+use object_store::{
+    ClientOptions, ObjectMeta, RetryConfig,
+    aws::{AmazonS3, AmazonS3Builder},
+};
+use sha2::{Digest, Sha256};
+
+use super::{delivery::Unavailable, puller::Puller};
+use crate::{
+    api::S3Source,
+    store::{
+        HOME, Session,
+        deliveries::{self, Span},
+    },
+};
+
+/// `secret` keeps tenants from guessing the names of the workers' locks.
+pub async fn poll(puller: &Puller, source: &S3Source, secret: &str) -> anyhow::Result<()> {
+    let store = connect(puller, source)?;
+    let polling = async {
+        loop {
+            puller.complain(round(puller, &store, source, secret).await.err().map(|error| describe(&error)));
+            tokio::time::sleep(source.poll_interval.0).await;
+        }
+    };
+    puller.stop.run_until_cancelled(polling).await.unwrap_or(Ok(()))
+}
+
+/// Without the timings and request ids, which would change a status at every try.
+fn describe(error: &anyhow::Error) -> String {
+    let text = format!("{error:#}");
+    let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).map(|(code, _)| code.to_owned());
+    let context = error.to_string().split([':', '\n']).next().unwrap_or_default().to_owned();
+    format!("S3: {context}: {}", code.unwrap_or_else(|| error.root_cause().to_string()))
+}
+
+fn connect(puller: &Puller, source: &S3Source) -> anyhow::Result<AmazonS3> {
+    let client =
+        ClientOptions::new().with_allow_http(true).with_timeout_disabled().with_read_timeout(Duration::from_secs(60));
+    let mut builder = AmazonS3Builder::new()
+        .with_bucket_name(&source.bucket)
+        .with_region(&source.region)
+        .with_client_options(client)
+        .with_retry(RetryConfig { max_retries: 3, ..RetryConfig::default() });
+    if let Some(endpoint) = &source.endpoint {
+        builder = builder.with_endpoint(endpoint.trim_end_matches('/'));
+    }
+    // Never the node's own credentials, which whoever can write a pipeline may have no right to.
+    builder = match &source.secret_ref {
+        None => builder.with_skip_signature(true),
+        Some(_) => builder
+            .with_access_key_id(puller.required_secret("accessKeyId")?)
+            .with_secret_access_key(puller.required_secret("secretAccessKey")?),
+    };
+    Ok(builder.build()?)
+}
+
+/// An object that fails holds up no other. The last failure is returned.
+async fn round(puller: &Puller, store: &AmazonS3, source: &S3Source, secret: &str) -> anyhow::Result<()> {
+    let (mut pages, mut outcome) = (catalog::objects(store, source).await?.ready_chunks(1000), Ok(()));
+    while let Some(page) = pages.next().await {
+        let mut objects = Vec::new();
+        for listed in page {
+            match listed {
+                Ok(object) => objects.push(object),
+                Err(error) => outcome = Err(error),
+            }
+        }
+        let streams: Vec<_> = objects.iter().map(|object| stream(&puller.pipeline.name, source, object)).collect();
+        let done = finished(puller, &streams).await?;
+        for (object, stream) in objects.iter().zip(&streams).filter(|(_, stream)| !done.contains(&marker(stream))) {
+            let lock = home(puller).await?;
+            let read = read_alone(puller, store, object, stream, (&lock, secret)).await;
+            _ = deliveries::unlock_all(&lock).await;
+            outcome = read.and(outcome);
+        }
+    }
+    outcome
+}
+
+async fn read_alone(
+    puller: &Puller,
+    store: &AmazonS3,
+    object: &ObjectMeta,
+    stream: &str,
+    (lock, secret): (&Session, &str),
+) -> anyhow::Result<()> {
+    if !deliveries::try_lock(lock, &format!("{secret}{stream}")).await?
+        || !finished(puller, &[stream.into()]).await?.is_empty()
+    {
+        return Ok(());
+    }
+    object::read(puller, store, object, stream).await?;
+    let done = [Span { tenant_id: HOME, stream: &marker(stream), first: 0, last: 0, remembered_for: None }];
+    puller.courier.transact(HOME, async |db| deliveries::advance(db, &done).await).await.map_err(unavailable)?;
+    puller.pipeline.metrics.objects.inc();
+    Ok(())
+}
+
+/// An object that is written again with other content is a new one.
+fn stream(pipeline: &str, source: &S3Source, object: &ObjectMeta) -> String {
+    let version = object.e_tag.as_deref().map_or(object.last_modified.to_string(), |tag| tag.trim_matches('"').into());
+    format!(
+        "{pipeline}/s3/{}",
+        hex::encode(&Sha256::digest(format!("{}/{} {version}", source.bucket, object.location))[..16])
+    )
+}
+
+/// The ledger entry, filed under no tenant, which says that an object was read to its end.
+fn marker(stream: &str) -> String {
+    format!("{stream}/done")
+}
+
+/// Under the fence: a shard that has just lost these entries would show every object as new.
+async fn finished(puller: &Puller, streams: &[String]) -> anyhow::Result<Vec<String>> {
+    let markers: Vec<_> = streams.iter().map(|stream| marker(stream)).collect();
+    puller.courier.transact(HOME, async |db| deliveries::known(db, HOME, &markers).await).await.map_err(unavailable)
+}
+
+async fn home(puller: &Puller) -> anyhow::Result<Session> {
+    puller.courier.session(HOME).await.map_err(unavailable)
+}
+
+fn unavailable(cause: Unavailable) -> anyhow::Error {
+    anyhow!(cause.message)
+}

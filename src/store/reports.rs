@@ -1,0 +1,15 @@
+//! How workers, which don't use the Kubernetes API, tell the operator of trouble with their source.
+
+use super::{Result, Session};
+
+pub async fn send(db: &Session, worker: &str, pipeline: &str, trouble: Option<&str>) -> Result<()> {
+    let sql = "INSERT INTO tenantry.reports VALUES ($1, $2, $3, now()) ON CONFLICT (worker) DO UPDATE SET trouble = $3, touched = now()";
+    db.execute(&db.prepare_cached(sql).await?, &[&worker, &pipeline, &trouble]).await?;
+    Ok(())
+}
+
+/// What a live worker of the pipeline complains of.
+pub async fn trouble(db: &Session, pipeline: &str) -> Result<Option<String>> {
+    let sql = "SELECT min(trouble) FROM tenantry.reports WHERE pipeline = $1 AND touched > now() - interval '6s'";
+    Ok(db.query_one(&db.prepare_cached(sql).await?, &[&pipeline]).await?.get(0))
+}

@@ -1,0 +1,119 @@
+use std::{io::Write, sync::Arc};
+
+use flate2::{Compression, write::GzEncoder};
+use parquet::{
+    data_type::{ByteArrayType, Int64Type},
+    file::{properties::WriterProperties, writer::SerializedFileWriter},
+    schema::parser::parse_message_type,
+};
+
+use crate::{
+    COLUMNS, check_exactly_once, count, disrupt, event, lab, round,
+    support::{
+        lab::Lab,
+        own_address,
+        s3::{BUCKET, CREDENTIALS, S3},
+        until,
+        worker::Worker,
+    },
+};
+
+async fn worker(lab: &Lab, s3: &S3, selection: &str, credentials: &[(&str, &str)]) -> Worker {
+    let source = format!(
+        "{{bucket: {BUCKET}, endpoint: '{}', secretRef: {{name: s}}, pollInterval: 100ms, {selection}}}",
+        s3.endpoint
+    );
+    let mut worker = lab.idle_worker("events", &format!("{{source: {{s3: {source}}}, {COLUMNS}}}")).await;
+    worker.mount_secret(credentials);
+    worker.start().await;
+    worker
+}
+
+fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes.as_ref()).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn parquet_of(n: i64) -> Vec<u8> {
+    let schema = "message event { required binary tenant (STRING); required int64 time (TIMESTAMP(NANOS, true)); optional int64 n; }";
+    let properties = WriterProperties::builder().set_compression(parquet::basic::Compression::SNAPPY).build();
+    let mut file =
+        SerializedFileWriter::new(Vec::new(), Arc::new(parse_message_type(schema).unwrap()), Arc::new(properties))
+            .unwrap();
+    let mut group = file.next_row_group().unwrap();
+    let mut tenant = group.next_column().unwrap().unwrap();
+    tenant.typed::<ByteArrayType>().write_batch(&["left".into()], None, None).unwrap();
+    tenant.close().unwrap();
+    for value in [1_772_600_767_000_000_000, n] {
+        let mut column = group.next_column().unwrap().unwrap();
+        column.typed::<Int64Type>().write_batch(&[value], Some(&[1]), None).unwrap();
+        column.close().unwrap();
+    }
+    group.close().unwrap();
+    file.into_inner().unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn events_count_once_when_workers_die_halfway_through_an_object() {
+    let (s3, lab) = tokio::join!(S3::start(own_address()), lab());
+    let lines = |rounds: std::ops::Range<u64>| rounds.flat_map(round).map(|(_, event)| event).collect::<String>();
+    s3.put("in/large.ndjson.gz", gzip(lines(0..70_000))).await;
+    s3.put("in/small.ndjson", lines(70_000..71_000)).await;
+    let mut workers = [worker(&lab, &s3, "prefix: in/", &CREDENTIALS).await];
+    disrupt(&lab, &mut workers, 71_000).await;
+    assert!(
+        workers[0].metric(&["duplicates"]).await > 0.0 || count(&lab, "SELECT count(*) FROM events").await < 213_000,
+        "no kill came mid-object"
+    );
+    let _second = worker(&lab, &s3, "prefix: in/", &CREDENTIALS).await;
+    check_exactly_once(&lab, 71_000).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_format_gives_the_same_row_and_a_broken_object_holds_up_no_other() {
+    let (s3, lab) = tokio::join!(S3::start(own_address()), lab());
+    let csv = |n: u64| format!("Export\r\n\r\nTenant;Time;N\r\nleft;2026-03-04 05:06:07;{n}\r\n");
+    let objects = [
+        ("0.json", format!("[\n{}]", event("left", 0)).into_bytes()),
+        ("1 & ü%.json.zst", zstd::encode_all(event("left", 1).as_bytes(), 1).unwrap()),
+        ("2.csv", csv(2).into()),
+        ("3.csv.gz", gzip(csv(3))),
+        ("4.parquet", parquet_of(4)),
+        ("5-no-ending", gzip(parquet_of(5))),
+        ("broken.csv", "a,b\n1,2\n".into()),
+        ("broken.gz", gzip("x".repeat(1000))[..15].into()),
+        ("broken.parquet", parquet_of(9)[..40].into()),
+        ("dir/_SUCCESS", "{}".into()),
+    ];
+    for (name, bytes) in objects {
+        s3.put(&format!("logs/day-{name}"), bytes).await;
+    }
+    s3.put("logs/other.json", event("left", 99)).await;
+    let worker = worker(&lab, &s3, "prefix: logs/day-", &CREDENTIALS).await;
+    until("every object is read", async || worker.metric(&["ingest_objects"]).await == 9.0).await;
+    s3.put("logs/day-6.json", event("left", 6)).await;
+    until("a new one is read", async || worker.metric(&["ingest_objects"]).await == 10.0).await;
+    let rows = "SELECT array_agg(n ORDER BY n), extract(epoch FROM time)::bigint, extra FROM events GROUP BY 2, 3";
+    assert_eq!(lab[0].sql(rows).await, "{0,1,2,3,4,5,6}|1772600767|{}");
+    let letters = lab[0].sql("SELECT DISTINCT reason, count(*) FROM tenantry.dead_letters GROUP BY 1").await;
+    assert_eq!(letters, "unreadable_object|3");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_manifest_names_what_is_read_and_trouble_is_reported_until_it_passes() {
+    let (s3, lab) = tokio::join!(S3::start(own_address()), lab());
+    let trouble = async || lab[0].sql("SELECT string_agg(trouble, '') FROM tenantry.reports").await;
+    s3.put("a", event("left", 0)).await;
+    s3.put("unnamed", event("left", 99)).await;
+    s3.put("manifest", format!("s3://{BUCKET}/b\na\n")).await;
+    let refused = worker(&lab, &s3, "manifest: manifest", &[CREDENTIALS[0], ("secretAccessKey", "wrong")]).await;
+    until("the refusal is reported", async || trouble().await.contains("SignatureDoesNotMatch")).await;
+    drop(refused);
+    lab[0].sql("DELETE FROM tenantry.reports").await;
+    let _worker = worker(&lab, &s3, "manifest: manifest", &CREDENTIALS).await;
+    until("the missing object is named", async || trouble().await.contains("the manifest names b")).await;
+    s3.put("b", event("left", 1)).await;
+    until("the trouble passes", async || trouble().await.is_empty()).await;
+    assert_eq!(lab[0].sql("SELECT array_agg(n ORDER BY n) FROM events").await, "{0,1}");
+}

@@ -1,0 +1,108 @@
+//! A real Apache Kafka broker in KRaft mode. Port 19092 is plain, and 19094 wants TLS and SASL.
+
+use std::{
+    net::Ipv4Addr,
+    process::{Command, Stdio},
+    time::Duration,
+};
+
+use rdkafka::{
+    ClientConfig, Offset, TopicPartitionList,
+    admin::{AdminClient, AdminOptions, NewTopic, TopicReplication},
+    client::DefaultClientContext,
+    consumer::{BaseConsumer, Consumer},
+    producer::FutureProducer,
+};
+use tempfile::TempDir;
+
+use super::{Server, postgres::tools, until};
+
+pub const USER: &str = "reader";
+pub const PASSWORD: &str = "reader-password";
+
+pub struct Kafka {
+    pub host: Ipv4Addr,
+    pub producer: FutureProducer,
+    admin: AdminClient<DefaultClientContext>,
+    _server: Server,
+    home: TempDir,
+}
+
+fn java(home: &TempDir, arguments: &str) -> Command {
+    let (mut command, kafka) = (Command::new(tools().join("kafka/java")), tools().join("kafka"));
+    assert!(kafka.join(".complete").exists(), "Kafka is missing; run: e2e/tools kafka");
+    command.args(["-Xmx1g", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp"]).arg(kafka.join("libs/*"));
+    command.args(arguments.split(' ')).current_dir(home).stdout(Stdio::null()).stderr(Stdio::null());
+    command
+}
+
+fn client(host: Ipv4Addr) -> ClientConfig {
+    ClientConfig::new().set("bootstrap.servers", format!("{host}:19092")).set("enable.idempotence", "true").clone()
+}
+
+impl Kafka {
+    pub async fn start(host: Ipv4Addr) -> Self {
+        let home = tempfile::tempdir().unwrap();
+        let certify = format!(
+            "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=broker -addext subjectAltName=IP:{host} -keyout key -out ca.crt && cat key ca.crt >broker.pem"
+        );
+        assert!(Command::new("sh").args(["-c", &certify]).current_dir(&home).output().unwrap().status.success());
+        let settings = format!(
+            "process.roles=broker,controller\nnode.id=1\nlog.dirs=data\ncontroller.quorum.voters=1@{host}:19093
+             listeners=PLAINTEXT://{host}:19092,CONTROLLER://{host}:19093,SASL_SSL://{host}:19094\ncontroller.listener.names=CONTROLLER
+             offsets.topic.replication.factor=1\noffsets.topic.num.partitions=1\ngroup.initial.rebalance.delay.ms=0
+             group.min.session.timeout.ms=1000\nauto.create.topics.enable=false\nssl.keystore.type=PEM\nssl.keystore.location=broker.pem
+             sasl.enabled.mechanisms=PLAIN
+             listener.name.sasl_ssl.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_{USER}=\"{PASSWORD}\";"
+        );
+        std::fs::write(home.path().join("settings"), settings).unwrap();
+        assert!(
+            java(&home, "kafka.tools.StorageTool format -t AAAAAAAAAAAAAAAAAAAAAg -c settings")
+                .status()
+                .unwrap()
+                .success()
+        );
+        let mut server = Server(java(&home, "kafka.Kafka settings").spawn().unwrap());
+        until("Kafka listens", async || {
+            assert!(server.0.try_wait().unwrap().is_none(), "Kafka exited");
+            tokio::net::TcpStream::connect((host, 19092)).await.is_ok()
+        })
+        .await;
+        Self {
+            host,
+            producer: client(host).create().unwrap(),
+            admin: client(host).create().unwrap(),
+            _server: server,
+            home,
+        }
+    }
+
+    pub fn certificate(&self) -> String {
+        std::fs::read_to_string(self.home.path().join("ca.crt")).unwrap()
+    }
+
+    pub async fn create_topic(&self, name: &str, partitions: i32) {
+        let topics = [NewTopic::new(name, partitions, TopicReplication::Fixed(1))];
+        until("the topic is made", async || {
+            self.admin.create_topics(&topics, &AdminOptions::new()).await.is_ok_and(|made| made[0].is_ok())
+        })
+        .await;
+    }
+
+    pub async fn delete_topic(&self, name: &str) {
+        self.admin.delete_topics(&[name], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
+    }
+
+    /// The sum of the group's committed offsets.
+    pub fn committed(&self, group: &str, topic: &str, partitions: i32) -> i64 {
+        let (consumer, mut list): (BaseConsumer, _) =
+            (client(self.host).set("group.id", group).create().unwrap(), TopicPartitionList::new());
+        list.add_partition_range(topic, 0, partitions - 1);
+        let offsets = consumer.committed_offsets(list, Duration::from_secs(30)).unwrap();
+        offsets
+            .elements()
+            .iter()
+            .map(|partition| if let Offset::Offset(offset) = partition.offset() { offset } else { 0 })
+            .sum()
+    }
+}

@@ -1,0 +1,55 @@
+//! A real S3 server, MinIO, with one bucket.
+
+use std::{
+    net::Ipv4Addr,
+    process::{Command, Stdio},
+};
+
+use object_store::{
+    ObjectStoreExt,
+    aws::{AmazonS3, AmazonS3Builder},
+    path::Path,
+};
+use tempfile::TempDir;
+
+use super::{Server, postgres::tools, until};
+
+pub const BUCKET: &str = "events";
+pub const CREDENTIALS: [(&str, &str); 2] = [("accessKeyId", "test-access"), ("secretAccessKey", "test-secret")];
+
+pub struct S3 {
+    pub endpoint: String,
+    store: AmazonS3,
+    _server: Server,
+    _home: TempDir,
+}
+
+impl S3 {
+    pub async fn start(host: Ipv4Addr) -> Self {
+        let (home, program, endpoint) =
+            (tempfile::tempdir().unwrap(), tools().join("s3/bin/minio"), format!("http://{host}:19000"));
+        assert!(program.exists(), "MinIO is missing; run: e2e/tools s3");
+        std::fs::create_dir_all(home.path().join("data").join(BUCKET)).unwrap();
+        let [(_, user), (_, password)] = CREDENTIALS;
+        let mut command = Command::new(program);
+        command
+            .args(["server", "--quiet", "--address", &format!("{host}:19000"), "data"])
+            .current_dir(&home)
+            .env("HOME", home.path());
+        command.envs([
+            ("MINIO_ROOT_USER", user),
+            ("MINIO_ROOT_PASSWORD", password),
+            ("MINIO_UPDATE", "off"),
+            ("MINIO_BROWSER", "off"),
+        ]);
+        let server = Server(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+        let builder = AmazonS3Builder::new().with_endpoint(&endpoint).with_allow_http(true).with_bucket_name(BUCKET);
+        let store = builder.with_access_key_id(user).with_secret_access_key(password).build().unwrap();
+        until("MinIO takes objects", async || store.put(&"ready".into(), "".into()).await.is_ok()).await;
+        Self { endpoint, store, _server: server, _home: home }
+    }
+
+    pub async fn put(&self, key: &str, bytes: impl Into<Vec<u8>>) {
+        self.store.put(&Path::parse(key).unwrap(), bytes.into().into()).await.unwrap();
+    }
+}
