@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use clap::Parser;
-use tenantry::{api, cli, demo, ingest, operator, telemetry};
+use tenantry::{api, cli, demo, ingest, operator, store, telemetry};
 
 /// Multi-tenant analytics on PostgreSQL, run by a Kubernetes operator.
 #[derive(Parser)]
@@ -25,6 +25,7 @@ enum Command {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
+    store::tls::install_provider();
     match Command::parse() {
         Command::Operator(options) => {
             telemetry::start_logging();

@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod dataset;
+mod ingest;
 mod moves;
 mod report;
 #[path = "../../tests/support/mod.rs"]
@@ -13,6 +14,9 @@ pub mod support;
 async fn main() {
     let words: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     let is_wanted = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
+    if is_wanted("ingest") {
+        ingest::run().await;
+    }
     if is_wanted("move") {
         moves::run().await;
     }

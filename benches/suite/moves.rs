@@ -30,8 +30,8 @@ const PERCENT: u64 = 80;
 const DAYS: u64 = 7;
 const BATCH: usize = 10;
 
-/// Sends a batch every 10 ms until told to stop. Returns each one's latency.
-async fn write(sender: Sender, tenant: fn(&mut StdRng) -> u32, is_over: Arc<AtomicBool>) -> Vec<Duration> {
+/// Sends a batch every 10 ms until told to stop. Returns each one's latency and start.
+async fn write(sender: Sender, tenant: fn(&mut StdRng) -> u32, is_over: Arc<AtomicBool>) -> Vec<(Duration, Instant)> {
     let (mut random, mut latencies) = (StdRng::seed_from_u64(1), Vec::new());
     while !is_over.load(SeqCst) {
         let body: String = (0..BATCH)
@@ -39,7 +39,7 @@ async fn write(sender: Sender, tenant: fn(&mut StdRng) -> u32, is_over: Arc<Atom
             .collect();
         let started = Instant::now();
         assert_eq!(sender.post(body).await, [BATCH as u64, 0, 0]);
-        latencies.push(started.elapsed());
+        latencies.push((started.elapsed(), started));
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
     latencies
@@ -66,6 +66,7 @@ pub async fn run() {
     let own = tokio::spawn(write(worker.sender.clone(), |_| 0, is_over.clone()));
     let neighbours = tokio::spawn(write(worker.sender.clone(), dataset::skewed_tenant, is_over.clone()));
     let (started, mut steps) = (Instant::now(), Vec::<(Step, Duration)>::new());
+    let mut timeline = Vec::new();
     loop {
         let (began, view) = (Instant::now(), mover.observe(false).await.unwrap());
         let step = next_step(&view.observed);
@@ -73,6 +74,7 @@ pub async fn run() {
             break;
         }
         mover.perform(&view, step).await.unwrap();
+        timeline.push((began, step));
         match steps.iter_mut().find(|(seen, _)| *seen == step) {
             Some((_, time)) => *time += began.elapsed(),
             None => steps.push((step, began.elapsed())),
@@ -93,13 +95,15 @@ pub async fn run() {
         report::figure(&format!("  {step:?}"), report::time(*time));
     }
     report::at_most("Move / bare copy", moved.div_duration_f64(bare), 1.5);
-    let worst = report::percentile(&own, 100);
-    report::figure(
-        "The tenant's writes: median, worst",
-        format!("{}, {}", report::time(report::percentile(&own, 50)), report::time(worst)),
-    );
-    report::at_most("Worst write / bare copy", worst.div_duration_f64(bare), 0.01);
-    report::figure("Neighbours' worst write", report::time(report::percentile(&neighbours, 100)));
+    let worst = |writes: &[(Duration, Instant)]| {
+        let (time, at) = *writes.iter().max().unwrap();
+        let (_, step) = timeline.iter().rfind(|(began, _)| *began <= at + time / 2).unwrap_or(&timeline[0]);
+        (time, format!("{}, during {step:?}", report::time(time)))
+    };
+    report::figure("The cutover's pause", report::time(mover.write_pause().unwrap()));
+    report::figure("The tenant's worst write", worst(&own).1);
+    report::figure("Neighbours' worst write", worst(&neighbours).1);
+    report::at_most("The tenant's worst write / bare copy", worst(&own).0.div_duration_f64(bare), 0.01);
     let waits = lab[0].server.log().matches("PL/pgSQL function tenantry.admit").count();
     report::at_most("Writers' lock waits of over 1 ms at a fence", waits as f64, 0.0);
 }

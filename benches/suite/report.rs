@@ -14,6 +14,10 @@ pub fn at_most(name: &str, value: f64, aim: f64) {
     figure(name, format!("{value:.4} (aim: at most {aim}; {})", if value <= aim { "met" } else { "MISSED" }));
 }
 
+pub fn at_least(name: &str, value: f64, aim: f64) {
+    figure(name, format!("{value:.4} (aim: at least {aim}; {})", if value >= aim { "met" } else { "MISSED" }));
+}
+
 pub fn time(duration: Duration) -> String {
     format!("{duration:.2?}")
 }

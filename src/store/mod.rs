@@ -22,7 +22,7 @@ pub mod requirements;
 pub mod sessions;
 pub mod subscriptions;
 pub mod tables;
-mod tls;
+pub mod tls;
 pub mod writes;
 
 pub use connection::{Address, Database, Login, Roles, Session, Transaction, parse_uri};

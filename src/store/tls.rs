@@ -5,14 +5,23 @@ use std::sync::Arc;
 use rustls::{
     ClientConfig, DigitallySignedStruct, Error, SignatureScheme,
     client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-    crypto::{WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature},
+    crypto::{CryptoProvider, WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature},
     pki_types::{CertificateDer, ServerName, UnixTime},
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+#[expect(deprecated, reason = "the Kubernetes client uses ring, and one provider is enough")]
+fn provider() -> CryptoProvider {
+    ring::default_provider()
+}
+
+/// Every process calls this before it makes an HTTP client.
+pub fn install_provider() {
+    _ = provider().install_default();
+}
+
 pub fn connector() -> Result<MakeRustlsConnect, Error> {
-    #[expect(deprecated, reason = "the Kubernetes client uses ring, and one provider is enough")]
-    let provider = Arc::new(ring::default_provider());
+    let provider = Arc::new(provider());
     let verifier = Arc::new(AnyCertificate(provider.signature_verification_algorithms));
     let config = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
     Ok(MakeRustlsConnect::new(config.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth()))

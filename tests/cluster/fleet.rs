@@ -13,7 +13,7 @@ use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use crate::support::{
     postgres::{connect, query},
     until,
-    worker::Sender,
+    worker::{Sender, http_client},
 };
 
 /// Tests share the operator, but for those that stop it.
@@ -127,7 +127,7 @@ impl Fleet {
 
     pub async fn sender(&self, pipeline: &str) -> Sender {
         let url = format!("http://{pipeline}-ingest.{}.svc.cluster.local:8080/v1/events", self.namespace);
-        let http = reqwest::Client::builder().no_proxy().connect_timeout(Duration::from_secs(5)).build().unwrap();
+        let http = http_client();
         let sender = Sender { http, url, token: self.secret(&format!("{pipeline}-ingest"), "token") };
         until("the workers' Service answers", async || sender.try_post("").await.is_ok()).await;
         sender

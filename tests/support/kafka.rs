@@ -52,12 +52,12 @@ impl Kafka {
              listeners=PLAINTEXT://{host}:19092,CONTROLLER://{host}:19093,SASL_SSL://{host}:19094\ncontroller.listener.names=CONTROLLER
              offsets.topic.replication.factor=1\noffsets.topic.num.partitions=1\ngroup.initial.rebalance.delay.ms=0
              group.min.session.timeout.ms=1000\nauto.create.topics.enable=false\nssl.keystore.type=PEM\nssl.keystore.location=broker.pem
-             sasl.enabled.mechanisms=PLAIN
+             sasl.enabled.mechanisms=PLAIN\nlistener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_SSL:SASL_SSL
              listener.name.sasl_ssl.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_{USER}=\"{PASSWORD}\";"
         );
         std::fs::write(home.path().join("settings"), settings).unwrap();
         assert!(
-            java(&home, "kafka.tools.StorageTool format -t AAAAAAAAAAAAAAAAAAAAAg -c settings")
+            java(&home, "kafka.tools.StorageTool format -t dGVuYW50cnktdGVzdGluZw -c settings")
                 .status()
                 .unwrap()
                 .success()

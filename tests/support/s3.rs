@@ -43,6 +43,7 @@ impl S3 {
             ("MINIO_BROWSER", "off"),
         ]);
         let server = Server(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+        tenantry::store::tls::install_provider();
         let builder = AmazonS3Builder::new().with_endpoint(&endpoint).with_allow_http(true).with_bucket_name(BUCKET);
         let store = builder.with_access_key_id(user).with_secret_access_key(password).build().unwrap();
         until("MinIO takes objects", async || store.put(&"ready".into(), "".into()).await.is_ok()).await;

@@ -40,6 +40,11 @@ impl Sender {
     }
 }
 
+pub fn http_client() -> reqwest::Client {
+    tenantry::store::tls::install_provider();
+    reqwest::Client::builder().no_proxy().connect_timeout(std::time::Duration::from_secs(5)).build().unwrap()
+}
+
 pub async fn answer(request: reqwest::RequestBuilder) -> Result<[u64; 3], String> {
     let response = request.send().await.map_err(|error| format!("{error:?}"))?;
     let (status, json) =
@@ -72,7 +77,7 @@ impl Worker {
     /// It isn't running yet. `spec` is YAML.
     pub fn new(pipeline: &str, spec: &str, shards: PathBuf) -> Self {
         let host = own_address();
-        let http = reqwest::Client::builder().no_proxy().build().unwrap();
+        let http = http_client();
         let sender = Sender { http, url: format!("http://{host}:18080/v1/events"), token: TOKEN.into() };
         Self {
             sender,

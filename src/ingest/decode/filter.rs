@@ -15,7 +15,7 @@ pub(super) struct Filter {
 
 impl Filter {
     pub fn new(expression: &str) -> Result<Self, String> {
-        let program = Program::compile(expression).map_err(|errors| format!("filter is not CEL: {errors}"))?;
+        let program = compile(expression).map_err(|cause| format!("filter is not CEL: {cause:.300}"))?;
         if !program.references().has_variable("event") {
             return Err("filter doesn't use event; write a field as event.NAME".into());
         }
@@ -40,6 +40,14 @@ impl Filter {
             _ => None,
         }
     }
+}
+
+/// On a thread of its own, since the parser needs a deep stack to refuse deep nesting.
+fn compile(expression: &str) -> Result<Program, String> {
+    let expression = expression.to_owned();
+    let parse = move || Program::compile(&expression).map_err(|errors| errors.to_string());
+    let parser = std::thread::Builder::new().stack_size(128 << 20).spawn(parse).map_err(|error| error.to_string())?;
+    parser.join().unwrap_or_else(|_| Err("the parser gave up".into()))
 }
 
 /// So that a number which came as a string compares as its column will hold it.

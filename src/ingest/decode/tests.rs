@@ -118,7 +118,13 @@ fn the_filter_drops_only_what_it_says_no_to() {
     let decoded = decode(&spec, body);
     assert_eq!(decoded.rows.iter().map(|(position, _)| *position).collect::<Vec<_>>(), [1, 4]);
     assert_eq!((decoded.notes.filtered, decoded.notes.filter_errors), (2, 1));
-    for filter in ["event.score >", "score > 1", &"(".repeat(2000)] {
+    for filter in [
+        "event.score >",
+        "score > 1",
+        &"(".repeat(2000),
+        &format!("event{}", "+1".repeat(990)),
+        &format!("event{}", ".a".repeat(990)),
+    ] {
         assert!(
             Decoder::new(&serde_json::from_value(json!({"filter": filter})).unwrap())
                 .err()
