@@ -26,8 +26,8 @@ down:
 	@e2e/cluster down
 
 test: rust
-	@e2e/tools node postgres kubernetes kafka s3
-	cargo test --locked --lib --test offline --test postgres --test sources --test faults
+	@e2e/tools node postgres kubernetes kafka s3 duckdb
+	cargo test --locked --lib --test offline --test postgres --test sources --test upkeep --test faults
 	@$(MAKE) --no-print-directory up PROFILE=dev
 	e2e/run cargo test --locked --offline --test cluster
 
@@ -36,7 +36,7 @@ soak: rust
 	cargo test --locked --test faults -- --soak
 
 bench: rust
-	@e2e/tools postgres kafka
+	@e2e/tools postgres kafka s3
 	cargo bench --locked --bench suite -- $(ONLY)
 
 crds: rust

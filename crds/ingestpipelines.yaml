@@ -43,6 +43,76 @@ spec:
             default: {}
             description: Where events come from, and how they become rows.
             properties:
+              archive:
+                description: Where rows go when they pass `retention`. Unset, they are gone for good.
+                nullable: true
+                properties:
+                  restore:
+                    description: >-
+                      Days that are brought back into the table, and kept there for as long as they
+                      are listed.
+                    items:
+                      properties:
+                        from:
+                          description: The first day, in UTC, as `2026-03-01`.
+                          format: date
+                          type: string
+                        to:
+                          description: The last day.
+                          format: date
+                          type: string
+                      required:
+                      - from
+                      - to
+                      type: object
+                      x-kubernetes-validations:
+                      - message: from must not be after to
+                        rule: self.from <= self.to
+                    maxItems: 20
+                    type: array
+                  s3:
+                    description: The bucket. Its files are not moved if this changes.
+                    properties:
+                      bucket:
+                        description: The bucket's name.
+                        pattern: ^[-._a-zA-Z0-9]{3,255}$
+                        type: string
+                      endpoint:
+                        description: The URL of a store other than Amazon's.
+                        nullable: true
+                        pattern: ^https?://[^ ]+$
+                        type: string
+                      prefix:
+                        description: The folder that the table's folder goes in. Unset, it is the namespace.
+                        maxLength: 256
+                        nullable: true
+                        pattern: ^[-_a-zA-Z0-9][-_=a-zA-Z0-9]*(/[-_=a-zA-Z0-9]+)*/?$
+                        type: string
+                      region:
+                        default: us-east-1
+                        description: The bucket's region.
+                        type: string
+                      secretRef:
+                        description: >-
+                          A Secret with `accessKeyId` and `secretAccessKey`. Unset, the bucket must be
+                          public.
+                        nullable: true
+                        properties:
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                    required:
+                    - bucket
+                    type: object
+                required:
+                - s3
+                type: object
               columns:
                 description: The fields that get a column. All others are kept in the column `extra`.
                 items:
@@ -61,6 +131,15 @@ spec:
                       x-kubernetes-validations:
                       - message: this name belongs to a column that every table has
                         rule: "!(self in ['tenant_id', 'time', 'extra', 'tableoid', 'xmin', 'xmax', 'cmin', 'cmax', 'ctid'])"
+                    samplePercent:
+                      description: >-
+                        Keeps a bulky value in only this part of the rows. In the others it is null,
+                        and every row is kept.
+                      format: double
+                      maximum: 100.0
+                      minimum: 0.0
+                      nullable: true
+                      type: number
                     type:
                       description: The column's type. It can't change once the column exists.
                       enum:
@@ -83,6 +162,30 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              envelope:
+                description: >-
+                  The path of an array of events inside each object that arrives, such as
+                  `metrics`. The object's other fields are left out.
+                maxLength: 256
+                minLength: 1
+                nullable: true
+                type: string
+              explode:
+                description: >-
+                  Paths of arrays, the outermost first. An event becomes one for each element,
+                  which takes the array's place.
+                items:
+                  type: string
+                maxItems: 5
+                type: array
+              filter:
+                description: >-
+                  A CEL expression over `event`, which has the event's fields and its columns. An
+                  event is dropped if it is false.
+                maxLength: 2000
+                minLength: 1
+                nullable: true
+                type: string
               id:
                 description: >-
                   The field that identifies an event. One seen again with the same tenant, time
@@ -97,6 +200,37 @@ spec:
                 required:
                 - from
                 type: object
+              latest:
+                description: Tables that hold the newest event for each key.
+                items:
+                  properties:
+                    key:
+                      description: The columns whose values make a key. It can't change once the table exists.
+                      items:
+                        maxLength: 63
+                        type: string
+                      maxItems: 8
+                      type: array
+                    name:
+                      description: Its table is `<table>_<name>`, with the columns of the events.
+                      maxLength: 40
+                      pattern: ^[a-z][a-z0-9_]*$
+                      type: string
+                  required:
+                  - key
+                  - name
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              nullValues:
+                description: Strings that mean null in a column or an id, such as `-` or `N/A`.
+                items:
+                  type: string
+                maxItems: 20
+                type: array
               partitionInterval:
                 default: 1d
                 description: The span of time in each partition, in hours or days. Immutable.
@@ -206,16 +340,254 @@ spec:
                     description: What the container is guaranteed, as in a pod.
                     type: object
                 type: object
+              retention:
+                description: >-
+                  Partitions whose events are all older than this are dropped. Unset, rows are
+                  kept.
+                maxLength: 24
+                nullable: true
+                pattern: ^([0-9]{1,5}(ms|s|m|h|d))+$
+                type: string
+                x-kubernetes-validations:
+                - message: retention is a number of hours or days, such as 90d
+                  rule: self.matches('^[1-9][0-9]*[hd]$')
+              rollups:
+                description: Tables that hold aggregates for each interval and group.
+                items:
+                  properties:
+                    groupBy:
+                      default: []
+                      description: The columns whose values make a group. It can't change once the tables exist.
+                      items:
+                        maxLength: 63
+                        type: string
+                      maxItems: 8
+                      type: array
+                    intervals:
+                      description: A table is kept for each.
+                      items:
+                        properties:
+                          every:
+                            description: >-
+                              From 2s to 1d, and a whole number of them must make a day. They start at
+                              midnight UTC.
+                            maxLength: 24
+                            pattern: ^([0-9]{1,5}(ms|s|m|h|d))+$
+                            type: string
+                          retention:
+                            description: >-
+                              Rows older than this are deleted. Unset, they are kept, even past the events'
+                              own retention.
+                            maxLength: 24
+                            nullable: true
+                            pattern: ^([0-9]{1,5}(ms|s|m|h|d))+$
+                            type: string
+                            x-kubernetes-validations:
+                            - message: retention must be more than zero
+                              rule: self.matches('[1-9]')
+                        required:
+                        - every
+                        type: object
+                      maxItems: 8
+                      minItems: 1
+                      type: array
+                    measures:
+                      description: What is kept of each group. It can't change once the tables exist.
+                      items:
+                        properties:
+                          column:
+                            description: The column to aggregate. Without one, `count` counts events.
+                            maxLength: 63
+                            nullable: true
+                            type: string
+                          function:
+                            description: Nulls are left out, as in SQL. `avg` and `average` are the same.
+                            enum:
+                            - count
+                            - sum
+                            - min
+                            - max
+                            - avg
+                            - average
+                            type: string
+                          name:
+                            description: Its column in the rollup.
+                            maxLength: 50
+                            pattern: ^[a-z_][a-z0-9_]*$
+                            type: string
+                        required:
+                        - function
+                        - name
+                        type: object
+                      maxItems: 16
+                      minItems: 1
+                      type: array
+                    name:
+                      description: Each interval's table is `<table>_<name>_<every>`.
+                      maxLength: 40
+                      pattern: ^[a-z][a-z0-9_]*$
+                      type: string
+                  required:
+                  - intervals
+                  - measures
+                  - name
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               source:
-                default:
-                  http: {}
+                default: {}
                 description: Where events come from.
                 properties:
                   http:
-                    default: {}
-                    description: Events are posted to `/v1/events` on the Service `<pipeline>-ingest`, port 8080.
+                    description: >-
+                      Events are posted to `/v1/events` on the Service `<pipeline>-ingest`, port
+                      8080. This is the default.
+                    nullable: true
                     type: object
+                  kafka:
+                    description: Events are read from Kafka topics, each once.
+                    nullable: true
+                    properties:
+                      brokers:
+                        description: Each as `host:port`.
+                        items:
+                          type: string
+                        maxItems: 50
+                        minItems: 1
+                        type: array
+                      group:
+                        description: The consumer group. Unset, it is `tenantry.<namespace>.<pipeline>`.
+                        nullable: true
+                        type: string
+                      properties:
+                        additionalProperties:
+                          type: string
+                        description: >-
+                          More settings for librdkafka, such as `auto.offset.reset`, which is `earliest`
+                          here.
+                        type: object
+                      sasl:
+                        description: How to log in, with the Secret's `username` and `password`.
+                        enum:
+                        - PLAIN
+                        - SCRAM-SHA-256
+                        - SCRAM-SHA-512
+                        - null
+                        nullable: true
+                        type: string
+                      secretRef:
+                        description: >-
+                          A Secret with any of `username`, `password`, `ca.crt`, and a client's `tls.crt`
+                          and `tls.key`.
+                        nullable: true
+                        properties:
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      tenantFrom:
+                        default: Field
+                        description: >-
+                          Where a message names its tenant. One that has no such key or header falls back
+                          to the field `spec.tenant.from`.
+                        enum:
+                        - Field
+                        - Key
+                        - Header
+                        type: string
+                      tenantHeader:
+                        default: tenant
+                        description: "The header that `tenantFrom: Header` reads."
+                        type: string
+                      tls:
+                        default: false
+                        description: >-
+                          Encrypts, and verifies the brokers against the Secret's `ca.crt`, or else the
+                          public authorities.
+                        type: boolean
+                      topics:
+                        description: The topics to read. A message holds one or more JSON events.
+                        items:
+                          pattern: ^[-._a-zA-Z0-9]{1,249}$
+                          type: string
+                        maxItems: 50
+                        minItems: 1
+                        type: array
+                    required:
+                    - brokers
+                    - topics
+                    type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .secretRef
+                      message: sasl needs a secretRef with the keys username and password
+                      rule: "!has(self.sasl) || has(self.secretRef)"
+                  s3:
+                    description: Events are read from objects in S3, each once.
+                    nullable: true
+                    properties:
+                      bucket:
+                        description: The bucket's name.
+                        pattern: ^[-._a-zA-Z0-9]{3,255}$
+                        type: string
+                      endpoint:
+                        description: The URL of a store other than Amazon's.
+                        nullable: true
+                        pattern: ^https?://[^ ]+$
+                        type: string
+                      manifest:
+                        description: "Instead of `prefix`: the key of an object that lists the keys to read."
+                        nullable: true
+                        type: string
+                      pollInterval:
+                        default: 30s
+                        description: How often the prefix or the manifest is read again.
+                        maxLength: 24
+                        pattern: ^([0-9]{1,5}(ms|s|m|h|d))+$
+                        type: string
+                        x-kubernetes-validations:
+                        - message: pollInterval must be more than zero
+                          rule: self.matches('[1-9]')
+                      prefix:
+                        description: Reads every object whose key starts with this. Unset, it is the whole bucket.
+                        nullable: true
+                        type: string
+                      region:
+                        default: us-east-1
+                        description: The bucket's region.
+                        type: string
+                      secretRef:
+                        description: >-
+                          A Secret with `accessKeyId` and `secretAccessKey`. Unset, the bucket must be
+                          public.
+                        nullable: true
+                        properties:
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                    required:
+                    - bucket
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set prefix or manifest, not both
+                      rule: "!(has(self.prefix) && has(self.manifest))"
                 type: object
+                x-kubernetes-validations:
+                - message: set one of http, kafka and s3
+                  rule: "[has(self.http), has(self.kafka), has(self.s3)].filter(set, set).size() <= 1"
               tenant:
                 default:
                   from: tenant
@@ -264,10 +636,28 @@ spec:
             - fieldPath: .columns
               message: no column can be named id when spec.id is set
               rule: "!has(self.id) || !has(self.columns) || self.columns.all(c, c.name != 'id')"
+            - fieldPath: .retention
+              message: archive needs a retention, which says when rows go there
+              rule: "!has(self.archive) || has(self.retention)"
+            - fieldPath: .latest
+              message: each key must name one of spec.columns
+              rule: "!has(self.latest) || self.latest.all(l, l.key.all(k, k == 'id' && has(self.id) || has(self.columns) && self.columns.exists(c, c.name == k)))"
+            - fieldPath: .rollups
+              message: each groupBy must name one of spec.columns
+              rule: "!has(self.rollups) || self.rollups.all(r, r.groupBy.all(k, has(self.columns) && self.columns.exists(c, c.name == k)))"
+            - fieldPath: .rollups
+              message: each measure's column must name one of spec.columns
+              rule: "!has(self.rollups) || self.rollups.all(r, r.measures.all(m, !has(m.column) || has(self.columns) && self.columns.exists(c, c.name == m.column)))"
           status:
             description: What the operator last saw.
             nullable: true
             properties:
+              backfill:
+                description: >-
+                  The part of the tenants whose earlier events are in every rollup and latest
+                  table.
+                nullable: true
+                type: string
               conditions:
                 description: "`Ready` says whether the spec is met and, if not, why."
                 items:

@@ -2,13 +2,17 @@
 //! `docs/development.md` has the map of these modules.
 
 pub mod api;
+pub mod archive;
+pub mod bucket;
 pub mod cli;
 pub mod demo;
 pub mod ingest;
 pub mod mover;
 pub mod operator;
+pub mod plan;
 pub mod policy;
 pub mod routing;
 pub mod schema;
 pub mod store;
 pub mod telemetry;
+pub mod upkeep;

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use clap::Parser;
-use tenantry::{api, cli, demo, ingest, operator, store, telemetry};
+use tenantry::{api, cli, demo, ingest, operator, store, telemetry, upkeep};
 
 /// Multi-tenant analytics on PostgreSQL, run by a Kubernetes operator.
 #[derive(Parser)]
@@ -11,6 +11,8 @@ enum Command {
     Operator(operator::Options),
     /// Runs one ingest worker. The operator starts these.
     Ingest(ingest::Options),
+    /// Runs a fleet's upkeep. The operator starts it.
+    Upkeep(upkeep::Options),
     /// Lists or replays the events that a pipeline couldn't store as rows.
     DeadLetters(cli::dead_letters::Options),
     /// Plays the demo. `make demo` runs it in a pod.
@@ -34,6 +36,10 @@ async fn main() -> anyhow::Result<()> {
         Command::Ingest(options) => {
             telemetry::start_logging();
             ingest::run(options).await
+        }
+        Command::Upkeep(options) => {
+            telemetry::start_logging();
+            upkeep::run(options).await
         }
         Command::DeadLetters(options) => cli::dead_letters::run(options).await,
         Command::Demo(options) => demo::run(options).await,

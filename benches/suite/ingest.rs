@@ -22,6 +22,7 @@ use crate::{
         until,
         worker::Worker,
     },
+    upkeep::ROLLUP,
 };
 
 const ROWS: usize = 2_000_000;
@@ -43,9 +44,13 @@ pub async fn run() {
     report::heading(&format!("Ingesting {ROWS} events of {} tenants; the median of {ROUNDS} rounds", dataset::TENANTS));
     let plain = bench.lab.worker("findings", COLUMNS).await;
     let keyed = bench.lab.worker("keyed", &format!("{{id: {{from: id}}, {COLUMNS}}}")).await;
+    let derive = async |name: &str, key: &str| {
+        bench.lab.worker(name, &format!("{{{COLUMNS}, {ROLLUP}, latest: [{{name: newest, key: [{key}]}}]}}")).await
+    };
+    let derived = [derive("few_keys", "port").await, derive("many_keys", "host").await];
     bench.send(&plain, 1).await;
     bench.psql(r"\copy (SELECT * FROM findings ORDER BY time) TO rows.bin (FORMAT binary)");
-    let mut times = [const { Vec::new() }; 4];
+    let mut times = [const { Vec::new() }; 6];
     for _ in 0..ROUNDS {
         bench.empty().await;
         times[0].push(bench.psql(r"\copy findings FROM rows.bin (FORMAT binary)"));
@@ -54,22 +59,28 @@ pub async fn run() {
         bench.empty().await;
         times[2].push(bench.send(&plain, 1).await);
         assert_eq!(bench.lab[0].sql("SELECT count(*) FROM findings").await, ROWS.to_string());
-        bench.empty().await;
-        times[3].push(bench.send(&keyed, 1).await);
+        for (worker, times) in [&keyed, &derived[0], &derived[1]].into_iter().zip(&mut times[3..]) {
+            bench.empty().await;
+            times.push(bench.send(worker, 1).await);
+        }
     }
-    let [copy, recordset, http, deduplicated] = times.map(|times| report::percentile(&times, 50));
+    let [copy, recordset, http, deduplicated, few_keys, many_keys] = times.map(|times| report::percentile(&times, 50));
     report::figure(r"psql \copy, binary", rate(copy));
     report::figure("INSERT … jsonb_populate_recordset", rate(recordset));
     report::figure("HTTP", rate(http));
     report::figure("HTTP, deduplicating by id", rate(deduplicated));
     report::at_least(r"HTTP / \copy", copy.div_duration_f64(http), 0.8);
     report::at_least("HTTP / jsonb_populate_recordset", recordset.div_duration_f64(http), 2.0);
+    report::figure("HTTP with three rollups and a latest row a tenant", rate(few_keys));
+    report::at_least("That / plain HTTP", http.div_duration_f64(few_keys), 0.5);
+    report::figure("The same with a latest row for most events", rate(many_keys));
+    report::at_least("That / plain HTTP", http.div_duration_f64(many_keys), 0.5);
     report::at_most("The worker's peak memory, MiB", plain.peak_memory_mebibytes() as f64, 256.0);
     bench.light_load(&plain).await;
     bench.empty().await;
     bench.send(&plain, 10).await;
     report::at_most("The same after ten times the volume, MiB", plain.peak_memory_mebibytes() as f64, 256.0);
-    drop((plain, keyed));
+    drop((plain, keyed, derived));
     bench.empty().await;
     bench.kafka().await;
 }
@@ -88,7 +99,9 @@ impl Bench {
     }
 
     async fn empty(&self) {
-        self.lab[0].sql("TRUNCATE findings, keyed; CHECKPOINT").await;
+        let tables =
+            self.lab[0].sql("SELECT string_agg(tablename, ', ') FROM pg_tables WHERE schemaname = 'public'").await;
+        self.lab[0].sql(&format!("TRUNCATE {tables}; CHECKPOINT")).await;
     }
 
     fn psql(&self, command: &str) -> Duration {

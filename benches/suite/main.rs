@@ -9,6 +9,7 @@ mod moves;
 mod report;
 #[path = "../../tests/support/mod.rs"]
 pub mod support;
+mod upkeep;
 
 #[tokio::main]
 async fn main() {
@@ -16,6 +17,13 @@ async fn main() {
     let is_wanted = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
     if is_wanted("ingest") {
         ingest::run().await;
+    }
+    if is_wanted("upkeep") {
+        let (lab, large) = upkeep::pool().await;
+        upkeep::sorting_and_rollups(&lab, &large).await;
+    }
+    if is_wanted("archive") {
+        upkeep::archiving().await;
     }
     if is_wanted("move") {
         moves::run().await;

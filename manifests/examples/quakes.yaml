@@ -11,3 +11,10 @@ spec:
   columns:
     - {name: mag, type: double, from: properties.mag}
     - {name: place, type: text, from: properties.place}
+  latest:
+    - {name: by_place, key: [place]}
+  rollups:
+    - name: activity
+      groupBy: [place]
+      measures: [{name: events, function: count}, {name: strongest, function: max, column: mag}]
+      intervals: [{every: 1h, retention: 36500d}, {every: 1d}]

@@ -39,6 +39,20 @@ impl Conditions {
         self.conditions.iter().find(|condition| condition.kind == "Ready")
     }
 
+    /// Adds or replaces the condition of its kind. Its transition time stays while its status does.
+    pub fn set(&mut self, mut condition: Condition) {
+        match self.conditions.iter_mut().find(|old| old.kind == condition.kind) {
+            Some(old) => {
+                if old.status == condition.status {
+                    condition.last_transition_time = old.last_transition_time;
+                }
+                *old = condition;
+            }
+            None => self.conditions.push(condition),
+        }
+        self.conditions.sort_by_key(|condition| condition.kind != "Ready");
+    }
+
     pub fn is_ready(&self) -> bool {
         self.ready().is_some_and(|ready| ready.status == "True")
     }

@@ -4,6 +4,7 @@
 
 mod condition;
 pub mod crds;
+mod erasure;
 mod fleet;
 mod migration;
 mod pipeline;
@@ -11,8 +12,10 @@ mod shard;
 mod source;
 mod tenant;
 mod units;
+mod upkeep;
 
 pub use condition::{Condition, Conditions};
+pub use erasure::*;
 pub use fleet::*;
 pub use migration::*;
 pub use pipeline::*;
@@ -20,6 +23,7 @@ pub use shard::*;
 pub use source::*;
 pub use tenant::*;
 pub use units::{ByteSize, Period};
+pub use upkeep::*;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -2,7 +2,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Conditions, Period, Resources, Source};
+use super::{Archive, Conditions, Days, Latest, Period, Resources, Rollup, Source};
 
 /// Where events come from, and how they become rows.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -22,6 +22,10 @@ use super::{Conditions, Period, Resources, Source};
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "has(self.id) == has(oldSelf.id)", "message": "id can't be added or removed, because the table's key would change", "fieldPath": ".id"},
     {"rule": "!has(self.id) || !has(self.columns) || self.columns.all(c, c.name != 'id')", "message": "no column can be named id when spec.id is set", "fieldPath": ".columns"},
+    {"rule": "!has(self.archive) || has(self.retention)", "message": "archive needs a retention, which says when rows go there", "fieldPath": ".retention"},
+    {"rule": "!has(self.latest) || self.latest.all(l, l.key.all(k, k == 'id' && has(self.id) || has(self.columns) && self.columns.exists(c, c.name == k)))", "message": "each key must name one of spec.columns", "fieldPath": ".latest"},
+    {"rule": "!has(self.rollups) || self.rollups.all(r, r.groupBy.all(k, has(self.columns) && self.columns.exists(c, c.name == k)))", "message": "each groupBy must name one of spec.columns", "fieldPath": ".rollups"},
+    {"rule": "!has(self.rollups) || self.rollups.all(r, r.measures.all(m, !has(m.column) || has(self.columns) && self.columns.exists(c, c.name == m.column)))", "message": "each measure's column must name one of spec.columns", "fieldPath": ".rollups"},
 ]))]
 pub struct IngestPipelineSpec {
     /// Where events come from.
@@ -70,6 +74,27 @@ pub struct IngestPipelineSpec {
         {"rule": "self == oldSelf", "message": "partitionInterval is immutable"},
     ]))]
     pub partition_interval: Period,
+    /// Partitions whose events are all older than this are dropped. Unset, rows are kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "self.matches('^[1-9][0-9]*[hd]$')", "message": "retention is a number of hours or days, such as 90d"}]))]
+    pub retention: Option<Period>,
+    /// Where rows go when they pass `retention`. Unset, they are gone for good.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub archive: Option<Archive>,
+    /// Tables that hold the newest event for each key.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub latest: Vec<Latest>,
+    /// Tables that hold aggregates for each interval and group.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub rollups: Vec<Rollup>,
+}
+
+impl IngestPipelineSpec {
+    pub fn restored_days(&self) -> &[Days] {
+        self.archive.as_ref().map_or(&[], |archive| &archive.restore)
+    }
 }
 
 fn one() -> u32 {
@@ -168,4 +193,6 @@ pub struct IngestPipelineStatus {
     pub ready_replicas: Option<i32>,
     /// The label selector of the workers, for autoscalers.
     pub selector: Option<String>,
+    /// The part of the tenants whose earlier events are in every rollup and latest table.
+    pub backfill: Option<String>,
 }

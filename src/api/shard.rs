@@ -14,6 +14,7 @@ use super::{ByteSize, Conditions, DeletionPolicy};
 #[kube(printcolumn(name = "Role", type_ = "string", json_path = ".spec.role"))]
 #[kube(printcolumn(name = "Tenants", type_ = "integer", json_path = ".status.tenants"))]
 #[kube(printcolumn(name = "Size", type_ = "string", json_path = ".status.size"))]
+#[kube(printcolumn(name = "Used %", type_ = "integer", json_path = ".status.usedPercent"))]
 #[serde(rename_all = "camelCase", default)]
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "!(has(self.managed) && has(self.external))", "message": "set managed or external, not both"},
@@ -93,15 +94,18 @@ pub struct Managed {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 pub struct Storage {
     /// The volume's size. It can grow where the storage class allows that; it never shrinks.
     pub size: ByteSize,
+    /// A volume that is 80% full grows by half, up to this. Unset, it is four times `size`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_size: Option<ByteSize>,
 }
 
 impl Default for Storage {
     fn default() -> Self {
-        Self { size: ByteSize::gibibytes(10) }
+        Self { size: ByteSize::gibibytes(10), max_size: None }
     }
 }
 
@@ -154,6 +158,10 @@ pub struct ShardStatus {
     pub tenants: Option<u32>,
     /// The database's size on disk, to two digits.
     pub size: Option<String>,
+    /// The size of a managed shard's file system, to two digits.
+    pub volume: Option<String>,
+    /// How much of that is in use.
+    pub used_percent: Option<u32>,
     /// PostgreSQL's version.
     pub version: Option<String>,
     /// Tells this database from any other, even one at the same address.

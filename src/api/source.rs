@@ -28,7 +28,7 @@ impl Source {
 
     pub fn secret(&self) -> Option<&str> {
         let of_kafka = self.kafka.as_ref().and_then(|kafka| kafka.secret_ref.as_ref());
-        of_kafka.or(self.s3.as_ref().and_then(|s3| s3.secret_ref.as_ref())).map(|secret| secret.name.as_str())
+        of_kafka.or(self.s3.as_ref().and_then(|s3| s3.bucket.secret_ref.as_ref())).map(|secret| secret.name.as_str())
     }
 }
 
@@ -98,15 +98,27 @@ pub enum SaslMechanism {
     {"rule": "!(has(self.prefix) && has(self.manifest))", "message": "set prefix or manifest, not both"},
 ]))]
 pub struct S3Source {
-    /// The bucket's name.
-    #[schemars(regex(pattern = "^[-._a-zA-Z0-9]{3,255}$"))]
-    pub bucket: String,
+    #[serde(flatten)]
+    pub bucket: Bucket,
     /// Reads every object whose key starts with this. Unset, it is the whole bucket.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prefix: Option<String>,
     /// Instead of `prefix`: the key of an object that lists the keys to read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub manifest: Option<String>,
+    /// How often the prefix or the manifest is read again.
+    #[serde(default = "half_a_minute")]
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "self.matches('[1-9]')", "message": "pollInterval must be more than zero"}]))]
+    pub poll_interval: Period,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Bucket {
+    /// The bucket's name.
+    #[serde(rename = "bucket")]
+    #[schemars(regex(pattern = "^[-._a-zA-Z0-9]{3,255}$"))]
+    pub name: String,
     /// The bucket's region.
     #[serde(default = "first_region")]
     pub region: String,
@@ -117,10 +129,6 @@ pub struct S3Source {
     /// A Secret with `accessKeyId` and `secretAccessKey`. Unset, the bucket must be public.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<SecretRef>,
-    /// How often the prefix or the manifest is read again.
-    #[serde(default = "half_a_minute")]
-    #[schemars(extend("x-kubernetes-validations" = [{"rule": "self.matches('[1-9]')", "message": "pollInterval must be more than zero"}]))]
-    pub poll_interval: Period,
 }
 
 fn first_region() -> String {

@@ -87,12 +87,12 @@ impl Courier {
         };
         if let Some(debt) = debt.filter(|debt| !debt.retry_after.is_zero()) {
             return Err(debt);
-        } else if self.router.every_shard_is_up() {
+        } else if self.router.every_shard_takes_events() {
             return Ok(());
         }
         self.routes(parcels).await.iter().try_for_each(|route| match route {
             Route::Down(shard) => Err(Unavailable::shard(shard)),
-            Route::To(link) if !link.is_up() => Err(Unavailable::shard(&link.database.shard)),
+            Route::To(link) => link.refusal().map_or(Ok(()), |refusal| Err(Unavailable::new(refusal))),
             _ => Ok(()),
         })
     }
@@ -181,8 +181,8 @@ impl Courier {
         let (mut by_shard, mut left, mut obstacle) = (Vec::<Shipment>::new(), Vec::new(), None);
         for (route, parcel) in self.routes(&parcels).await.into_iter().zip(parcels) {
             match route {
-                Route::To(link) if !link.is_up() => {
-                    obstacle = Some(Unavailable::shard(&link.database.shard));
+                Route::To(link) if link.refusal().is_some() => {
+                    obstacle = link.refusal().map(Unavailable::new);
                     left.push(parcel);
                 }
                 Route::To(link) => match by_shard.iter_mut().find(|(writer, _)| writer.serves(&link)) {

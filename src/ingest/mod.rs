@@ -18,7 +18,7 @@ mod replay;
 mod s3;
 mod writer;
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
 use anyhow::Context;
 use axum::serve::ListenerExt;
@@ -31,9 +31,9 @@ pub use self::{
 use self::{delivery::Courier, http::Endpoint, metrics::Metrics, puller::Puller};
 use crate::{
     api::{IngestPipelineSpec, Period},
-    routing::Router,
+    routing::Seeds,
     schema::Table,
-    store::{members::Members, sessions::WORKER_PREFIX},
+    store::sessions::WORKER_PREFIX,
     telemetry,
 };
 
@@ -48,12 +48,8 @@ pub struct Options {
     /// The token that may write for any tenant.
     #[arg(long, env = "TENANTRY_TOKEN", hide_env_values = true)]
     token: String,
-    /// The password of the workers' role.
-    #[arg(long, env = "TENANTRY_PASSWORD", hide_env_values = true)]
-    password: String,
-    /// A JSON file of shards to start from. The others are learnt from them.
-    #[arg(long, env = "TENANTRY_SHARDS")]
-    shards: PathBuf,
+    #[command(flatten)]
+    seeds: Seeds,
     /// A folder with a file for each key of the source's Secret.
     #[arg(long, env = "TENANTRY_SOURCE_SECRET")]
     source_secret: Option<PathBuf>,
@@ -91,15 +87,13 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         decoder: Decoder::new(&spec).map_err(anyhow::Error::msg)?,
         metrics: Metrics::new(&mut registry),
     });
-    let router = Router::new(options.password.clone(), format!("{WORKER_PREFIX}{}", options.name));
-    router.learn(read_shards(&options.shards).await?);
-    tokio::spawn(follow_shards(options.shards, router.clone()));
+    let router = options.seeds.router(|roles| roles.workers, format!("{WORKER_PREFIX}{}", options.name)).await?;
 
     let courier = Arc::new(Courier::new(router.clone(), pipeline.clone()));
     let endpoint = Endpoint::new(pipeline.clone(), courier.clone(), &options.token, stop.clone());
     tokio::spawn(replay::welcome_new_tenants(pipeline.clone(), courier.clone()));
     let puller = Puller::new(pipeline, courier, &options.name, options.source_secret, stop.clone());
-    let pulling = puller.run(spec.source.clone(), options.namespace, options.password);
+    let pulling = puller.run(spec.source.clone(), options.namespace, options.seeds.password);
     let listener = telemetry::listen(options.listen).await?.tap_io(|stream| _ = stream.set_nodelay(true));
     // Once ready it stays so: with its shards down, a 503 is a better answer than a refused connection.
     telemetry::serve(options.telemetry, registry, move || router.has_made_contact()).await?;
@@ -115,20 +109,4 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         Ok(())
     };
     tokio::try_join!(serving, pulling).map(drop)
-}
-
-async fn read_shards(path: &PathBuf) -> anyhow::Result<Members> {
-    let json = tokio::fs::read(path).await.with_context(|| format!("reading {}", path.display()))?;
-    Ok(Members(serde_json::from_slice(&json)?))
-}
-
-/// The file matters again when every shard that the worker knows has gone or changed its address.
-async fn follow_shards(path: PathBuf, router: Arc<Router>) {
-    loop {
-        tokio::time::sleep(Duration::from_secs(5)).await;
-        match read_shards(&path).await {
-            Ok(members) => router.learn(members),
-            Err(error) => tracing::warn!(error = format!("{error:#}"), "can't read the list of shards"),
-        }
-    }
 }

@@ -117,7 +117,7 @@ pub(super) async fn feed(
     attempt: &Attempt,
     tables: &[Table],
 ) -> Result<(Feed, Option<i64>)> {
-    let names: Vec<_> = tables.iter().map(|table| table.name.as_str()).collect();
+    let names: Vec<_> = tables.iter().flat_map(Table::names).collect();
     let (unpublished, subscription) =
         futures::try_join!(publications::unpublished(source, attempt), subscriptions::get(target, attempt, &names))?;
     let Some(subscription) = subscription else { return Ok((Feed::Absent, None)) };

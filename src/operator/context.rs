@@ -22,7 +22,7 @@ use super::{
     names,
     roster::Roster,
 };
-use crate::api::{Fleet, FleetSpec, IngestPipeline, Shard, Tenant, TenantMigration};
+use crate::api::{Erasure, Fleet, FleetSpec, IngestPipeline, Shard, Tenant, TenantMigration};
 
 #[derive(Default)]
 pub struct Caches {
@@ -31,6 +31,7 @@ pub struct Caches {
     pub tenants: Cache<Tenant>,
     pub pipelines: Cache<IngestPipeline>,
     pub migrations: Cache<TenantMigration>,
+    pub erasures: Cache<Erasure>,
     pub secrets: Cache<Secret>,
     pub services: Cache<Service>,
     pub endpoints: Cache<EndpointSlice>,
@@ -136,7 +137,8 @@ impl Context {
             })
             .boxed(),
             self.follow_own(&caches.tenants, |namespace, _| caches.fleets.wake_all(namespace)).boxed(),
-            self.follow_own(&caches.pipelines, |_, _| {}).boxed(),
+            self.follow_own(&caches.pipelines, |namespace, _| caches.fleets.wake_all(namespace)).boxed(),
+            self.follow_own(&caches.erasures, |_, _| {}).boxed(),
             self.follow_own(&caches.migrations, |_, _| {}).boxed(),
             self.follow_children(&caches.secrets).boxed(),
             self.follow_children(&caches.services).boxed(),
@@ -178,6 +180,7 @@ impl Context {
                 Some(("Tenant", name)) => caches.tenants.wake(namespace, name),
                 Some(("Shard", name)) => caches.shards.wake(namespace, name),
                 Some(("IngestPipeline", name)) => caches.pipelines.wake(namespace, name),
+                Some(("Fleet", name)) => caches.fleets.wake(namespace, name),
                 _ => {
                     caches.shards.wake_all(namespace);
                     caches.pipelines.wake_all(namespace);

@@ -1,22 +1,32 @@
 //! The list of a fleet's shards: told to every shard, and to the workers.
 
-use super::{children::generate, context::Context, names::WORKERS_SECRET, problem::Result, roster::waiting_for};
-use crate::store::{arrivals, members, ownership};
+use super::{
+    children::{SecretData, generate},
+    context::Context,
+    names::{UPKEEP_PASSWORD, WORKERS_SECRET},
+    problem::Result,
+    roster::waiting_for,
+};
+use crate::store::{arrivals, install::Passwords, members, ownership};
+
+fn passwords(data: &mut SecretData) -> Passwords {
+    Passwords { workers: generate(data, "password"), upkeep: generate(data, UPKEEP_PASSWORD) }
+}
 
 impl Context {
-    /// Keeps the workers' Secret current, and returns their password.
-    pub async fn workers_password(&self, namespace: &str) -> Result<String> {
+    /// Keeps the workers' Secret current, and returns the passwords in it.
+    pub async fn passwords(&self, namespace: &str) -> Result<Passwords> {
         let members = self.roster(namespace).members.lock().clone();
         let list = serde_json::to_string(&members.0)?;
         let children = self.shared_children(namespace);
         let secret = children.secret(WORKERS_SECRET, |data| {
-            generate(data, "password");
+            passwords(data);
             // Just after a start no shard has been heard, and the old list is the better one.
             if !members.0.is_empty() || !data.contains_key("shards.json") {
                 data.insert("shards.json".into(), list.clone());
             }
         });
-        Ok(generate(&mut secret.await?, "password"))
+        Ok(passwords(&mut secret.await?))
     }
 
     /// Fails unless every connected shard has been told.
@@ -26,7 +36,7 @@ impl Context {
         for database in roster.databases() {
             members::write(&database.session().await?, &members).await?;
         }
-        self.workers_password(namespace).await.map(drop)
+        self.passwords(namespace).await.map(drop)
     }
 
     /// Strikes off the shards whose databases the Fleet declares lost.

@@ -8,6 +8,7 @@
 mod cache;
 mod children;
 mod context;
+mod erasure;
 mod fleet;
 mod leader;
 mod membership;
@@ -103,6 +104,7 @@ async fn reconcile_all(context: &Arc<Context>) -> anyhow::Result<()> {
         control(context, &caches.tenants, any().concurrency(8), tenant::reconcile),
         control(context, &caches.pipelines, any(), pipeline::reconcile),
         control(context, &caches.migrations, any(), migration::reconcile),
+        control(context, &caches.erasures, any(), erasure::reconcile),
         control(context, &caches.fleets, any(), fleet::reconcile),
     );
     Ok(())

@@ -10,8 +10,9 @@ pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const MADE_FOR: &str = "tenantry.dev/made-for";
 /// On a Shard or a TenantMigration that the operator made, and so may remove.
 pub const AUTOMATIC: &str = "tenantry.dev/automatic";
-/// Holds the workers' password and the list of shards that they start from.
+/// Holds the passwords of Tenantry's own processes, and the list of shards that they start from.
 pub const WORKERS_SECRET: &str = "tenantry-workers";
+pub const UPKEEP_PASSWORD: &str = "upkeepPassword";
 
 pub fn digest(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(&Sha256::digest(bytes)[..10])

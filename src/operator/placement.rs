@@ -4,13 +4,14 @@ use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 
 use super::{
+    cache::namespace_of,
     context::Context,
     names,
     problem::{Problem, Result},
     roster::waiting_for,
 };
 use crate::{
-    api::{Placement, Shard, ShardRole, TenantSpec},
+    api::{ByteSize, Placement, Shard, ShardRole, TenantSpec},
     policy::{ShardView, least_loaded_pool},
     store::{HOME, ownership},
 };
@@ -19,6 +20,15 @@ use crate::{
 const START_GRACE: SignedDuration = SignedDuration::from_secs(60);
 
 impl Context {
+    /// A managed shard's size, or its claim's where that has grown.
+    pub fn capacity(&self, shard: &Shard) -> Option<u64> {
+        let claim = self.caches.claims.get(namespace_of(shard), &names::database(&shard.name_any()));
+        let claimed = claim.and_then(|claim| {
+            ByteSize::quantity(&claim.spec.as_ref()?.resources.as_ref()?.requests.as_ref()?.get("storage")?.0)
+        });
+        shard.spec.capacity().map(|size| size.max(claimed.unwrap_or(0.0) as u64))
+    }
+
     /// The shards as the policy sees them, without their load.
     pub fn shard_views(&self, namespace: &str) -> Vec<ShardView> {
         let (roster, migrations) = (self.roster(namespace), self.caches.migrations.list(namespace));
@@ -35,7 +45,7 @@ impl Context {
                 reserved: false,
                 tenants: gauge.as_ref().map_or(0, |gauge| gauge.holdings.active + gauge.holdings.retained),
                 bytes: gauge.as_ref().map_or(0, |gauge| gauge.bytes),
-                capacity: shard.spec.capacity(),
+                capacity: self.capacity(shard),
                 window: gauge.as_ref().and_then(|gauge| gauge.window.clone()),
                 name,
             }

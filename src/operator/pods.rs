@@ -2,6 +2,11 @@
 
 use serde_json::{Value, json};
 
+use super::{Options, names};
+use crate::api::Resources;
+
+const IMAGE_UID: u32 = 65_532;
+
 /// A pod's spec around one container.
 pub fn restricted(user: u32, mut container: Value) -> Value {
     container["securityContext"] =
@@ -28,4 +33,72 @@ pub fn from_secret(variable: &str, secret: &str, key: &str) -> Value {
 
 pub fn pull_secrets(names: &[String]) -> Value {
     names.iter().map(|name| json!({"name": name})).collect()
+}
+
+/// One of Tenantry's own processes.
+pub struct Process {
+    /// Its subcommand, and the component in its labels.
+    pub command: &'static str,
+    pub instance: String,
+    pub env: Vec<Value>,
+    /// Each with where it is mounted.
+    pub volumes: Vec<(&'static str, Value)>,
+    pub resources: Option<Resources>,
+    /// A hash of what it reads only when it starts.
+    pub restart_on: String,
+}
+
+impl Process {
+    /// `password` is the key, in the workers' Secret, of its role's password. It can read no other.
+    pub fn new(command: &'static str, instance: &str, password: &str) -> Self {
+        let list = json!([{"key": "shards.json", "path": "shards.json"}]);
+        let shards = json!({"name": "shards", "secret": {"secretName": names::WORKERS_SECRET, "items": list}});
+        let env = vec![
+            json!({"name": "TENANTRY_SHARDS", "value": "/etc/tenantry/shards.json"}),
+            from_secret("TENANTRY_PASSWORD", names::WORKERS_SECRET, password),
+        ];
+        // Parquet files are spooled to /tmp.
+        let volumes = vec![("/etc/tenantry", shards), ("/tmp", json!({"name": "tmp", "emptyDir": {}}))];
+        Self { command, instance: instance.into(), env, volumes, resources: None, restart_on: String::new() }
+    }
+
+    pub fn mount_secret(&mut self, path: &'static str, secret: &str) {
+        self.volumes.push((path, json!({"name": path.rsplit('/').next(), "secret": {"secretName": secret}})));
+    }
+}
+
+pub fn service(component: &str, instance: &str) -> Value {
+    json!({"spec": {"selector": names::pod_labels(component, instance), "ports": [{"name": "http", "port": 8080}]}})
+}
+
+pub fn deployment(process: Process, replicas: u32, options: &Options) -> Value {
+    let probe = |path: &str| json!({"httpGet": {"path": path, "port": "telemetry"}, "timeoutSeconds": 5});
+    let mut startup = probe("/readyz");
+    (startup["periodSeconds"], startup["failureThreshold"]) = (1.into(), 3600.into());
+    let default_resources = json!({"requests": {"cpu": "50m", "memory": "128Mi"}, "limits": {"memory": "512Mi"}});
+    let mounts: Vec<_> =
+        process.volumes.iter().map(|(path, volume)| json!({"name": volume["name"], "mountPath": path})).collect();
+    let container = json!({
+        "name": process.command,
+        "image": options.image,
+        "imagePullPolicy": options.image_pull_policy,
+        "args": [process.command],
+        "env": process.env,
+        "ports": [{"name": "telemetry", "containerPort": 9090}],
+        "resources": process.resources.map_or(default_resources, |resources| json!(resources)),
+        "startupProbe": startup,
+        "livenessProbe": probe("/healthz"),
+        "volumeMounts": mounts,
+    });
+    let mut pod = restricted(IMAGE_UID, container);
+    pod["terminationGracePeriodSeconds"] = 70.into();
+    pod["imagePullSecrets"] = pull_secrets(&options.image_pull_secrets);
+    pod["volumes"] = process.volumes.into_iter().map(|(_, volume)| volume).collect();
+    let labels = names::pod_labels(process.command, &process.instance);
+    json!({"spec": {
+        "replicas": replicas,
+        "strategy": {"rollingUpdate": {"maxUnavailable": 0}},
+        "selector": {"matchLabels": labels},
+        "template": {"metadata": {"labels": labels, "annotations": {"tenantry.dev/restart-on": process.restart_on}}, "spec": pod},
+    }})
 }

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     policy::{History, Meter, Window},
     routing::{self, Whereabouts},
-    store::{Database, members::Members, ownership::Holdings},
+    store::{Database, disk::Usage, members::Members, ownership::Holdings},
 };
 
 /// A shard whose database is installed, and answered when last asked.
@@ -35,6 +35,7 @@ pub struct Connected {
 pub struct Gauge {
     pub holdings: Holdings,
     pub bytes: u64,
+    pub disk: Option<Usage>,
     pub meter: Meter,
     pub history: History,
     /// The means over the history, as of the last sample.

@@ -55,7 +55,7 @@ macro_rules! reported {
 
 reported!(
     Fleet: FleetStatus, Shard: ShardStatus, Tenant: TenantStatus,
-    IngestPipeline: IngestPipelineStatus, TenantMigration: TenantMigrationStatus
+    IngestPipeline: IngestPipelineStatus, TenantMigration: TenantMigrationStatus, Erasure: ErasureStatus
 );
 
 /// Whole seconds, as Kubernetes writes times.
@@ -63,24 +63,34 @@ pub fn now() -> Timestamp {
     Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default()
 }
 
-fn conditions(before: &Conditions, outcome: &Result<Ready>, generation: i64, now: Timestamp) -> Conditions {
+pub fn set_condition(
+    conditions: &mut Conditions,
+    kind: &str,
+    outcome: &Result<Ready>,
+    generation: i64,
+    now: Timestamp,
+) {
     let (status, reason, message) = match outcome {
-        Ok(Ready(reason, message)) => ("True", *reason, message),
-        Err(Problem { severity: Severity::Fleeting, .. }) => return before.clone(),
-        Err(problem) => ("False", problem.reason, &problem.message),
+        Ok(Ready(reason, message)) => ("True", *reason, message.clone()),
+        Err(Problem { severity: Severity::Fleeting, .. }) => return,
+        Err(problem) => ("False", problem.reason, problem.message.clone()),
     };
-    let ready = Condition {
-        kind: "Ready".into(),
-        status: status.into(),
-        reason: reason.into(),
-        message: message.clone(),
+    let (kind, status, reason) = (kind.into(), status.into(), reason.into());
+    conditions.set(Condition {
+        kind,
+        status,
+        reason,
+        message,
         observed_generation: generation,
-        last_transition_time: before
-            .ready()
-            .filter(|old| old.status == status)
-            .map_or(now, |old| old.last_transition_time),
-    };
-    Conditions { observed_generation: Some(generation), conditions: vec![ready] }
+        last_transition_time: now,
+    });
+}
+
+fn conditions(before: &Conditions, outcome: &Result<Ready>, generation: i64, now: Timestamp) -> Conditions {
+    let mut after = before.clone();
+    set_condition(&mut after, "Ready", outcome, generation, now);
+    after.observed_generation = after.ready().map(|ready| ready.observed_generation);
+    after
 }
 
 /// The fields that differ, so that two writers of one status don't undo each other.
@@ -114,7 +124,7 @@ impl Context {
         mut status: K::Status,
         outcome: &Result<Ready>,
     ) -> Result<K::Status> {
-        let before = K::conditions(&mut object.status()).clone();
+        let before = K::conditions(&mut status).clone();
         let after = conditions(&before, outcome, object.meta().generation.unwrap_or_default(), now());
         let news = after.ready().filter(|ready| before.ready().is_none_or(|old| old.reason != ready.reason)).cloned();
         *K::conditions(&mut status) = after;

@@ -2,6 +2,8 @@
 
 mod locate;
 mod router;
+mod seeds;
 
 pub use locate::{Whereabouts, locate};
 pub use router::{Link, Route, Router};
+pub use seeds::Seeds;

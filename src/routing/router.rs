@@ -15,7 +15,7 @@ use parking_lot::RwLock;
 use tracing::{info, warn};
 
 use super::{Whereabouts, locate};
-use crate::store::{Database, Error, HOME, Login, Result, members, members::Members, ownership};
+use crate::store::{Database, Error, HOME, Login, Result, Roles, disk, members, members::Members, ownership};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const POLL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -25,11 +25,18 @@ const SESSIONS_PER_SHARD: usize = 8;
 pub struct Link {
     pub database: Database,
     up: AtomicBool,
+    full: AtomicBool,
 }
 
 impl Link {
     pub fn is_up(&self) -> bool {
         self.up.load(Ordering::Relaxed)
+    }
+
+    /// Why it takes no events now, if it doesn't.
+    pub fn refusal(&self) -> Option<String> {
+        let state = if self.is_up() { self.full.load(Ordering::Relaxed).then_some("nearly full")? } else { "down" };
+        Some(format!("shard {} is {state}", self.database.shard))
     }
 }
 
@@ -45,6 +52,7 @@ pub enum Route {
 }
 
 pub struct Router {
+    role: fn(Roles) -> String,
     password: String,
     application: String,
     made_contact: AtomicBool,
@@ -54,8 +62,9 @@ pub struct Router {
 }
 
 impl Router {
-    pub fn new(password: String, application: String) -> Arc<Self> {
+    pub fn new(role: fn(Roles) -> String, password: String, application: String) -> Arc<Self> {
         Arc::new(Self {
+            role,
             password,
             application,
             made_contact: AtomicBool::new(false),
@@ -70,8 +79,8 @@ impl Router {
         self.made_contact.load(Ordering::Relaxed)
     }
 
-    pub fn every_shard_is_up(&self) -> bool {
-        self.links.read().values().all(|link| link.is_up())
+    pub fn every_shard_takes_events(&self) -> bool {
+        self.links.read().values().all(|link| link.refusal().is_none())
     }
 
     /// Takes in a list of shards, from any source, and connects to those that are new.
@@ -85,11 +94,11 @@ impl Router {
             self.owners.write().clear();
         }
         for (name, member) in members.serving().filter(|(name, _)| !links.contains_key(*name)).collect::<Vec<_>>() {
-            let login = Login { user: member.address.roles().workers, password: self.password.clone() };
+            let login = Login { user: (self.role)(member.address.roles()), password: self.password.clone() };
             match Database::new(name, member.address.clone(), login, &self.application, SESSIONS_PER_SHARD) {
                 Ok(database) => {
                     // Presumed up, so that its first tenant isn't refused before it has been tried.
-                    let link = Arc::new(Link { database, up: AtomicBool::new(true) });
+                    let link = Arc::new(Link { database, up: AtomicBool::new(true), full: AtomicBool::new(false) });
                     tokio::spawn(watch(Arc::downgrade(self), Arc::downgrade(&link)));
                     links.insert(name.clone(), link);
                 }
@@ -219,6 +228,11 @@ async fn watch(router: Weak<Router>, link: Weak<Link>) {
         }
         if is_news && link.is_up() {
             info!(shard, "shard is up");
+        }
+        if link.is_up()
+            && let Ok(usage) = async { disk::usage(&link.database.session().await?).await }.await
+        {
+            link.full.store(usage.is_some_and(|usage| usage.is_nearly_full()), Ordering::Relaxed);
         }
         link.database.shrink();
         tokio::time::sleep(if link.is_up() { POLL_INTERVAL } else { POLL_INTERVAL / 5 }).await;

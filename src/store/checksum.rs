@@ -5,7 +5,7 @@ use tokio_postgres::IsolationLevel;
 use super::{Result, Session, Transaction, identifier, literal, tables};
 use crate::{api::ColumnType, schema::Table};
 
-const OWN_TABLES: [(&str, &str); 3] = [
+const OWN_TABLES: [(&str, &str); 5] = [
     (
         "tenantry.accounts",
         "tenant_id, holder, active, suspended, token_hash, password_hash, verifier, connections, timeout_ms, ingest_rate",
@@ -15,6 +15,8 @@ const OWN_TABLES: [(&str, &str); 3] = [
         "tenant_id, time, id, pipeline, claimed_tenant, reason, detail, position, stream, sequence, body",
     ),
     ("tenantry.deliveries", "tenant_id, stream, first, last, expires"),
+    ("tenantry.archives", "tenant_id, table_name, day, key, batch, rows"),
+    ("tenantry.erasures", "tenant_id, id, request, counts, trouble, finished"),
 ];
 
 #[derive(Debug, PartialEq, Eq)]
@@ -36,11 +38,13 @@ pub async fn snapshot(db: &mut Session) -> Result<Snapshot<'_>> {
 impl Snapshot<'_> {
     /// The pipelines' tables first, in the order given.
     pub async fn checksums(self, tenant_id: &str, pipelines: &[Table]) -> Result<Vec<Checksum>> {
-        let events = pipelines.iter().map(|table| (tables::qualified(table), row_hash(table)));
+        let events = pipelines.iter().map(|table| (tables::qualified(table), row_hash(table.all_columns())));
+        let derived = pipelines.iter().flat_map(|table| table.derived.iter().map(move |derived| (table, derived)));
+        let derived = derived.map(|(table, derived)| (tables::public(&derived.name), row_hash(derived.columns(table))));
         let own =
             OWN_TABLES.map(|(table, columns)| (table.into(), format!("hashtextextended(ROW({columns})::text, 0)")));
         let mut sums = Vec::new();
-        for (table, hash) in events.chain(own) {
+        for (table, hash) in events.chain(derived).chain(own).collect::<Vec<_>>() {
             let sql = format!(
                 "SELECT count(*), coalesce(sum({hash}), 0)::text FROM {table} WHERE tenant_id = {}",
                 literal(tenant_id)
@@ -55,10 +59,10 @@ impl Snapshot<'_> {
 
 /// Each column's hash seeds the next, so values that change places change the sum, which
 /// `hash_record_extended` can miss. Printing whole rows as text would take three times as long.
-fn row_hash(table: &Table) -> String {
+fn row_hash(columns: Vec<(impl AsRef<str>, ColumnType)>) -> String {
     const NULL: i64 = 0x5eed_5eed_5eed_5eed;
-    table.all_columns().iter().skip(1).fold("0".into(), |earlier, (name, kind)| {
-        let column = identifier(name);
+    columns.iter().skip(1).fold("0".into(), |earlier, (name, kind)| {
+        let column = identifier(name.as_ref());
         let hash = match kind {
             ColumnType::Bigint => column,
             ColumnType::Boolean => format!("{column}::integer"),

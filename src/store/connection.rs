@@ -81,9 +81,9 @@ impl Address {
     pub fn roles(&self) -> Roles {
         // Roles are server-wide, so two fleets on one server need different names.
         let suffix = hex::encode(&Sha256::digest(&self.database)[..4]);
-        let [workers, readers, movers] =
-            ["workers", "readers", "movers"].map(|role| format!("tenantry_{role}_{suffix}"));
-        Roles { workers, readers, movers }
+        let [workers, readers, movers, upkeep] =
+            ["workers", "readers", "movers", "upkeep"].map(|role| format!("tenantry_{role}_{suffix}"));
+        Roles { workers, readers, movers, upkeep }
     }
 }
 
@@ -94,6 +94,8 @@ pub struct Roles {
     pub readers: String,
     /// The group of the logins that subscriptions use.
     pub movers: String,
+    /// The login of the upkeep process.
+    pub upkeep: String,
 }
 
 /// One shard's database, as one user.

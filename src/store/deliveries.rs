@@ -47,15 +47,6 @@ pub async fn known(db: &Session, tenant_id: &str, streams: &[String]) -> Result<
     Ok(db.query(&db.prepare_cached(sql).await?, &[&tenant_id, &streams]).await?.iter().map(|row| row.get(0)).collect())
 }
 
-/// Takes a name for as long as the session lasts. This only spares two workers the same work.
-pub async fn try_lock(db: &Session, secret_name: &str) -> Result<bool> {
-    Ok(db.query_one("SELECT pg_try_advisory_lock(hashtextextended($1, 0))", &[&secret_name]).await?.get(0))
-}
-
-pub async fn unlock_all(db: &Session) -> Result<()> {
-    Ok(db.batch_execute("SELECT pg_advisory_unlock_all()").await?)
-}
-
 /// Deletes expired entries, of the tenants that this shard owns and no move holds.
 pub async fn expire(db: &mut Session) -> Result<()> {
     let tx = db.transaction().await?;

@@ -116,6 +116,8 @@ pub struct Claim<'a> {
 /// Takes the tenant for a move, and records the attempt before anything is made for it.
 pub async fn claim(db: &mut Session, claim: &Claim<'_>) -> Result<()> {
     let tx = db.transaction().await?;
+    // Waits for upkeep, which shares this row while it changes the tenant's.
+    tx.execute("SELECT FROM tenantry.ownership WHERE tenant_id = $1 FOR UPDATE", &[&claim.tenant_id]).await?;
     let recorded = tx
         .execute(
             "WITH claimed AS (

@@ -6,7 +6,13 @@ use sha2::{Digest, Sha256};
 use super::{Database, Error, Result, Session, Transaction, identifier, literal, logins};
 
 /// Applied in order, each once. A released one never changes.
-const MIGRATIONS: &[&str] = &[include_str!("migrations/001.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("migrations/001.sql"), include_str!("migrations/002.sql")];
+
+/// Of the roles that Tenantry's own processes log in as.
+pub struct Passwords {
+    pub workers: String,
+    pub upkeep: String,
+}
 
 /// What a database says that it is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,7 +37,7 @@ pub async fn identity(db: &Session) -> Result<Option<Identity>> {
 }
 
 /// Makes the database a shard of `fleet`, or brings one up to date. Returns its id.
-pub async fn install(database: &Database, fleet: &str, worker_password: &str) -> Result<String> {
+pub async fn install(database: &Database, fleet: &str, passwords: &Passwords) -> Result<String> {
     let mut db = database.session().await?;
     let found = identity(&db).await?;
     if let Some(found) = &found {
@@ -39,7 +45,7 @@ pub async fn install(database: &Database, fleet: &str, worker_password: &str) ->
     }
     let version = found.map_or(0, |found| found.version);
     let tx = db.transaction().await?;
-    if version == 0 {
+    if version < MIGRATIONS.len() {
         create_roles(&tx, database).await?;
     }
     let roles = database.address.roles();
@@ -47,14 +53,17 @@ pub async fn install(database: &Database, fleet: &str, worker_password: &str) ->
         let sql = migration
             .replace("{workers}", &roles.workers)
             .replace("{readers}", &roles.readers)
-            .replace("{movers}", &roles.movers);
+            .replace("{movers}", &roles.movers)
+            .replace("{upkeep}", &roles.upkeep);
         tx.batch_execute(&sql).await?;
         let record = "INSERT INTO tenantry.shard (fleet, name, version) VALUES ($1, $2, $3) ON CONFLICT (single) DO UPDATE SET version = $3";
         tx.execute(record, &[&fleet, &database.shard, &(done as i32 + 1)]).await?;
     }
-    if logins::note_applied(&tx, "workers", &hex::encode(Sha256::digest(worker_password))).await? {
-        let verifier = literal(&scram_sha_256(worker_password.as_bytes()));
-        tx.batch_execute(&format!("ALTER ROLE {} PASSWORD {verifier}", roles.workers)).await?;
+    for (role, password) in [(&roles.workers, &passwords.workers), (&roles.upkeep, &passwords.upkeep)] {
+        if logins::note_applied(&tx, role, &hex::encode(Sha256::digest(password))).await? {
+            tx.batch_execute(&format!("ALTER ROLE {role} PASSWORD {}", literal(&scram_sha_256(password.as_bytes()))))
+                .await?;
+        }
     }
     let id = tx.query_one("SELECT database_id FROM tenantry.shard", &[]).await?.get(0);
     tx.commit().await?;
@@ -79,17 +88,20 @@ fn check_is_ours(found: &Identity, fleet: &str, shard: &str) -> Result<()> {
 
 async fn create_roles(tx: &Transaction<'_>, database: &Database) -> Result<()> {
     let roles = database.address.roles();
-    for (role, attributes) in
-        [(&roles.workers, "LOGIN BYPASSRLS"), (&roles.readers, "NOLOGIN"), (&roles.movers, "NOLOGIN")]
-    {
+    for (role, attributes) in [
+        (&roles.workers, "LOGIN BYPASSRLS"),
+        (&roles.upkeep, "LOGIN BYPASSRLS"),
+        (&roles.readers, "NOLOGIN"),
+        (&roles.movers, "NOLOGIN"),
+    ] {
         logins::create_role(tx, role, attributes).await?;
     }
     let name = identifier(&database.address.database);
     tx.batch_execute(&format!(
         "CREATE EXTENSION IF NOT EXISTS pg_stat_statements WITH SCHEMA public;
          REVOKE TEMPORARY ON DATABASE {name} FROM PUBLIC;
-         GRANT CONNECT ON DATABASE {name} TO {}, {}",
-        roles.workers, roles.readers
+         GRANT CONNECT ON DATABASE {name} TO {}, {}, {}",
+        roles.workers, roles.upkeep, roles.readers
     ))
     .await?;
     close_side_doors(tx).await

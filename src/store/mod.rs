@@ -1,12 +1,16 @@
 //! Every SQL statement, in a file for each concern.
 
 pub mod accounts;
+pub mod archives;
 pub mod arrivals;
 pub mod checksum;
 mod connection;
 pub mod dead_letters;
 pub mod deliveries;
 pub mod departures;
+pub mod derived;
+pub mod disk;
+pub mod erasures;
 mod error;
 pub mod fence;
 pub mod install;
@@ -19,6 +23,7 @@ pub mod publications;
 pub mod purge;
 pub mod reports;
 pub mod requirements;
+pub mod seals;
 pub mod sessions;
 pub mod subscriptions;
 pub mod tables;

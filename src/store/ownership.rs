@@ -58,6 +58,12 @@ pub async fn owned(db: &Session) -> Result<Vec<Ownership>> {
     Ok(db.query(&statement, &[]).await?.iter().map(Ownership::from).collect())
 }
 
+pub async fn count_owned(db: &Session) -> Result<i64> {
+    let sql =
+        "SELECT count(*) FROM tenantry.ownership WHERE tenant_id <> '' AND owner = (SELECT name FROM tenantry.shard)";
+    Ok(db.query_one(&db.prepare_cached(sql).await?, &[]).await?.get(0))
+}
+
 /// What stands in the way of removing a shard.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Holdings {

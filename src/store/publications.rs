@@ -11,8 +11,7 @@ use super::{
 };
 
 /// These have `tenant_id` in their key, so updates and deletes can be filtered too.
-pub(super) const KEYED_TABLES: [&str; 4] =
-    ["tenantry.ownership", "tenantry.accounts", "tenantry.dead_letters", "tenantry.deliveries"];
+const KEYED_TABLES: [&str; 6] = ["ownership", "accounts", "dead_letters", "deliveries", "archives", "erasures"];
 
 /// The slots that PostgreSQL makes while a table is first copied, by the subscriber's system id.
 const SYNC_SLOT: &str = r"'pg\_%\_sync\_%\_' ||";
@@ -46,7 +45,7 @@ pub async fn publish(source: &Database, departure: &Departure) -> Result<()> {
     let tx = db.transaction().await?;
     departures::advance(&tx, attempt, &[Stage::Claimed], Stage::Published).await?;
     let filter = row_filter(&tx, attempt).await?;
-    let keyed_tables = KEYED_TABLES.map(|table| format!("{table} WHERE ({filter})")).join(", ");
+    let keyed_tables = KEYED_TABLES.map(|table| format!("tenantry.{table} WHERE ({filter})")).join(", ");
     // TRUNCATE is never published: it would ignore the filter. Events have no key, so only inserts.
     tx.batch_execute(&format!(
         "CREATE ROLE {name} LOGIN REPLICATION PASSWORD {verifier} IN ROLE {movers};
@@ -77,22 +76,27 @@ async fn row_filter(tx: &Transaction<'_>, attempt: &Attempt) -> Result<String> {
 
 /// The pipelines' tables that the attempt doesn't publish yet.
 pub async fn unpublished(db: &impl GenericClient, attempt: &Attempt) -> Result<Vec<String>> {
-    let sql = "SELECT name FROM tenantry.tables WHERE NOT EXISTS (
+    let sql = "SELECT name FROM (
+            SELECT name FROM tenantry.tables
+            UNION ALL SELECT jsonb_array_elements(definition -> 'derived') ->> 'name' FROM tenantry.tables) every_table
+        WHERE NOT EXISTS (
         SELECT FROM pg_publication_rel r JOIN pg_publication p ON p.oid = r.prpubid
-        WHERE p.pubname = $1 AND r.prrelid = to_regclass(format('public.%I', name)))";
-    let [_, events] = names(attempt);
-    Ok(db.query(&db.prepare_cached(sql).await?, &[&events]).await?.iter().map(|row| row.get(0)).collect())
+        WHERE p.pubname = ANY ($1) AND r.prrelid = to_regclass(format('public.%I', name)))";
+    Ok(db.query(&db.prepare_cached(sql).await?, &[&&names(attempt)[..]]).await?.iter().map(|row| row.get(0)).collect())
 }
 
 async fn add_tables(tx: &Transaction<'_>, attempt: &Attempt) -> Result<()> {
-    let (missing, filter, [_, events]) =
+    let (missing, filter, [keyed, events]) =
         (unpublished(tx, attempt).await?, row_filter(tx, attempt).await?, names(attempt));
-    for table in tables::list(tx).await?.iter().filter(|table| missing.contains(&table.name)) {
-        tx.batch_execute(&format!(
-            "ALTER PUBLICATION {events} ADD TABLE {} WHERE ({filter})",
-            tables::qualified(table)
-        ))
-        .await?;
+    for table in tables::list(tx).await? {
+        for name in table.names().filter(|name| missing.iter().any(|missing| missing == name)).collect::<Vec<_>>() {
+            let publication = if name == table.name { &events } else { &keyed };
+            tx.batch_execute(&format!(
+                "ALTER PUBLICATION {publication} ADD TABLE {} WHERE ({filter})",
+                tables::public(name)
+            ))
+            .await?;
+        }
     }
     Ok(())
 }

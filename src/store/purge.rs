@@ -12,7 +12,8 @@ pub struct Cursor(Option<(String, Timestamp)>);
 
 /// Deletes some of the tenant's rows. True once none is left but the ownership row.
 pub(super) async fn batch(tx: &Transaction<'_>, tenant_id: &str, cursor: &mut Cursor) -> Result<bool> {
-    let mut names: Vec<_> = tables::list(tx).await?.iter().map(tables::qualified).collect();
+    let pipelines = tables::list(tx).await?;
+    let mut names: Vec<_> = pipelines.iter().map(tables::qualified).collect();
     names.push("tenantry.dead_letters".into());
     for name in names {
         let after = cursor.0.as_ref().filter(|(table, _)| *table == name).map(|(_, time)| *time);
@@ -28,7 +29,17 @@ pub(super) async fn batch(tx: &Transaction<'_>, tenant_id: &str, cursor: &mut Cu
         // With no lower bound, so that nothing depends on the cursor being right.
         tx.execute(&format!("DELETE FROM {name} WHERE tenant_id = $1"), &[&tenant_id]).await?;
     }
-    for name in ["deliveries", "accounts", "partition_budgets"] {
+    let derived: Vec<_> =
+        pipelines.iter().flat_map(|table| &table.derived).map(|derived| tables::public(&derived.name)).collect();
+    for name in derived {
+        let some = format!(
+            "DELETE FROM {name} WHERE ctid = ANY (ARRAY(SELECT ctid FROM {name} WHERE tenant_id = $1 LIMIT {BATCH_ROWS}))"
+        );
+        if tx.execute(&some, &[&tenant_id]).await? == BATCH_ROWS as u64 {
+            return Ok(false);
+        }
+    }
+    for name in ["archives", "erasures", "deliveries", "accounts", "partition_budgets"] {
         tx.execute(&format!("DELETE FROM tenantry.{name} WHERE tenant_id = $1"), &[&tenant_id]).await?;
     }
     Ok(true)

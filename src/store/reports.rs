@@ -13,3 +13,8 @@ pub async fn trouble(db: &Session, pipeline: &str) -> Result<Option<String>> {
     let sql = "SELECT min(trouble) FROM tenantry.reports WHERE pipeline = $1 AND touched > now() - interval '6s'";
     Ok(db.query_one(&db.prepare_cached(sql).await?, &[&pipeline]).await?.get(0))
 }
+
+/// What upkeep's reports of a table are filed under, in place of a pipeline's name.
+pub fn upkeep_of(table: &str) -> String {
+    format!("upkeep of {table}")
+}

@@ -47,3 +47,17 @@ pub async fn long_writer(db: &Session) -> Result<Option<String>> {
         FROM pg_stat_activity WHERE backend_xid IS NOT NULL AND xact_start < now() - interval '2s' ORDER BY xact_start LIMIT 1";
     Ok(db.query_opt(sql, &[]).await?.map(|row| row.get(0)))
 }
+
+/// Takes a name for as long as the session lasts. Tenants can take any name that they know, so it must be secret.
+pub async fn try_lock(db: &Session, secret_name: &str) -> Result<bool> {
+    Ok(db.query_one("SELECT pg_try_advisory_lock(hashtextextended($1, 0))", &[&secret_name]).await?.get(0))
+}
+
+pub async fn unlock_all(db: &Session) -> Result<()> {
+    Ok(db.batch_execute("SELECT pg_advisory_unlock_all()").await?)
+}
+
+/// For a process whose transactions wait on an object store.
+pub async fn allow_slow_transactions(db: &Session) -> Result<()> {
+    Ok(db.batch_execute("SET idle_in_transaction_session_timeout = '10min'").await?)
+}

@@ -3,14 +3,18 @@
 use deadpool_postgres::GenericClient;
 use tokio_postgres::{error::SqlState, types::Json};
 
-use super::{Database, Error, Result, Session, Transaction, identifier, ownership};
+use super::{Database, Error, Result, Roles, Session, Transaction, derived, identifier, ownership};
 use crate::{
     api::ColumnType,
-    schema::{Table, sql_type},
+    schema::{Shape, Table, sql_type},
 };
 
 pub(super) fn qualified(table: &Table) -> String {
-    format!("public.{}", identifier(&table.name))
+    public(&table.name)
+}
+
+pub(super) fn public(name: &str) -> String {
+    format!("public.{}", identifier(name))
 }
 
 pub(super) fn column_list(table: &Table) -> String {
@@ -25,11 +29,12 @@ pub async fn list(db: &impl GenericClient) -> Result<Vec<Table>> {
     let mut tables = rows.iter().map(|row| Ok(row.try_get::<_, Json<Table>>(0)?.0)).collect::<Result<Vec<_>>>()?;
     for table in &mut tables {
         table.columns.sort_by(|a, b| a.0.cmp(&b.0));
+        table.derived.sort_by(|a, b| a.name.cmp(&b.name));
     }
     Ok(tables)
 }
 
-/// Creates the table, or adds the columns that it lacks.
+/// Creates the table, or adds the columns and derived tables that it lacks.
 pub async fn ensure(database: &Database, wanted: &Table) -> Result<()> {
     let mut db = database.session().await?;
     let tx = db.transaction().await?;
@@ -39,12 +44,12 @@ pub async fn ensure(database: &Database, wanted: &Table) -> Result<()> {
     let changed = match stored {
         None => create(&tx, database, wanted).await,
         Some(stored) if stored.extended_by(wanted).is_ok_and(|extended| extended == stored) => return Ok(()),
-        Some(_) => add_columns(&tx, wanted).await,
+        Some(_) => extend(&tx, database, wanted).await,
     };
     let (table, shard) = (&wanted.name, &database.shard);
     match changed {
         Err(error) if error.is(&SqlState::DUPLICATE_TABLE) => Err(Error::Blocked(format!(
-            "shard {shard} has a table {table} that Tenantry didn't make; use another pipeline name"
+            "shard {shard} has a table that this pipeline didn't make ({error}); use another name"
         ))),
         Err(error) if error.is(&SqlState::LOCK_NOT_AVAILABLE) => Err(Error::Blocked(format!(
             "table {table} on shard {shard} is in use by a long query; it will be changed when that ends"
@@ -66,38 +71,51 @@ async fn create(tx: &Transaction<'_>, database: &Database, table: &Table) -> Res
     });
     let (name, roles) = (qualified(table), database.address.roles());
     tx.execute("INSERT INTO tenantry.tables VALUES ($1, $2)", &[&table.name, &Json(table)]).await?;
-    // The policy's first test has no column in it, so it runs even when there is no row to test.
     tx.batch_execute(&format!(
         "CREATE TABLE {name} ({columns}) PARTITION BY RANGE (time);
          {index};
-         ALTER TABLE {name} ENABLE ROW LEVEL SECURITY;
-         CREATE POLICY own_rows ON {name} FOR SELECT TO {readers}
-            USING ((SELECT tenantry.current_tenant()) IS NOT NULL AND tenant_id = (SELECT tenantry.current_tenant()));
-         GRANT SELECT ON {name} TO {readers};
+         {grants};
          GRANT SELECT, INSERT ON {name} TO {workers}",
         columns = columns.collect::<Vec<_>>().join(", "),
         index = create_index(table),
-        readers = roles.readers,
+        grants = grants(&name, &roles),
         workers = roles.workers,
     ))
     .await?;
-    Ok(())
+    derived::create(tx, &roles, table, &table.derived).await
 }
 
-async fn add_columns(tx: &Transaction<'_>, wanted: &Table) -> Result<()> {
+/// Lets each tenant read its own rows, and upkeep change them.
+pub(super) fn grants(name: &str, Roles { readers, upkeep, .. }: &Roles) -> String {
+    // The policy's first test has no column in it, so it runs even when there is no row to test.
+    format!(
+        "ALTER TABLE {name} ENABLE ROW LEVEL SECURITY;
+         CREATE POLICY own_rows ON {name} FOR SELECT TO {readers}
+            USING ((SELECT tenantry.current_tenant()) IS NOT NULL AND tenant_id = (SELECT tenantry.current_tenant()));
+         GRANT SELECT ON {name} TO {readers};
+         GRANT SELECT, INSERT, UPDATE, DELETE ON {name} TO {upkeep}"
+    )
+}
+
+async fn extend(tx: &Transaction<'_>, database: &Database, wanted: &Table) -> Result<()> {
     let row = tx
         .query_one("SELECT definition FROM tenantry.tables WHERE name = $1 FOR NO KEY UPDATE", &[&wanted.name])
         .await?;
     let Json(stored) = row.try_get::<_, Json<Table>>(0)?;
     let extended = stored.extended_by(wanted).map_err(Error::Blocked)?;
     for (name, kind) in &extended.columns[stored.columns.len()..] {
-        tx.batch_execute(&format!("ALTER TABLE {} ADD COLUMN {}", qualified(wanted), definition(name, *kind))).await?;
+        let latest =
+            stored.derived.iter().filter(|derived| derived.shape == Shape::Latest).map(|derived| &derived.name);
+        for table in std::iter::once(&stored.name).chain(latest).collect::<Vec<_>>() {
+            tx.batch_execute(&format!("ALTER TABLE {} ADD COLUMN {}", public(table), definition(name, *kind))).await?;
+        }
     }
+    derived::create(tx, &database.address.roles(), &extended, &extended.derived[stored.derived.len()..]).await?;
     tx.execute("UPDATE tenantry.tables SET definition = $2 WHERE name = $1", &[&wanted.name, &Json(extended)]).await?;
     Ok(())
 }
 
-fn definition(name: &str, kind: ColumnType) -> String {
+pub(super) fn definition(name: &str, kind: ColumnType) -> String {
     format!("{} {}", identifier(name), sql_type(kind))
 }
 
@@ -149,7 +167,9 @@ pub async fn build_indexes(db: &mut Session) -> Result<()> {
 }
 
 pub async fn hold_any_rows(db: &Session) -> Result<bool> {
-    for name in list(db).await?.iter().map(qualified).chain(["tenantry.dead_letters".into()]) {
+    let names: Vec<_> =
+        list(db).await?.iter().flat_map(Table::names).map(public).chain(["tenantry.dead_letters".into()]).collect();
+    for name in names {
         if db.query_opt(&format!("SELECT FROM {name} LIMIT 1"), &[]).await?.is_some() {
             return Ok(true);
         }
@@ -170,6 +190,13 @@ pub async fn measure(db: &Session, tenant_id: &str) -> Result<(i64, u64)> {
         let row = db.query_one(&sql, &[&tenant_id]).await?;
         events += row.get::<_, i64>(0);
         bytes += row.get::<_, i64>(0) as f64 * row.get::<_, f64>(1);
+    }
+    for derived in list(db).await?.into_iter().flat_map(|table| table.derived).collect::<Vec<_>>() {
+        let sql = format!(
+            "SELECT coalesce(sum(pg_column_size(t.*) + 80), 0)::float8 FROM {} t WHERE tenant_id = $1",
+            public(&derived.name)
+        );
+        bytes += db.query_one(&sql, &[&tenant_id]).await?.get::<_, f64>(0);
     }
     Ok((events, bytes as u64))
 }

@@ -11,4 +11,5 @@ mod placement;
 mod sources;
 #[path = "../support/mod.rs"]
 pub mod support;
+mod upkeep;
 mod validation;

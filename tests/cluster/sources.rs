@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// The node's address inside the local cluster's own network.
-const NODE: std::net::Ipv4Addr = std::net::Ipv4Addr::new(10, 244, 0, 1);
+pub const NODE: std::net::Ipv4Addr = std::net::Ipv4Addr::new(10, 244, 0, 1);
 
 #[tokio::test(flavor = "multi_thread")]
 async fn workers_read_kafka_and_s3_with_their_secrets_and_say_when_they_cannot() {
@@ -50,7 +50,7 @@ async fn scaling_drops_no_request_and_dead_letters_are_replayed_from_the_command
             fleet.kubectl(&format!("scale ingestpipeline/events --replicas {replicas}"));
             fleet.expect("ingestpipeline/events", ".status.readyReplicas", replicas).await;
         }
-        until("the others are gone", async || fleet.kubectl("get pods -o name").lines().count() == 2).await;
+        until("the others are gone", async || fleet.kubectl("get pods -o name").matches("ingest").count() == 1).await;
     });
     let count = count.await;
     fleet
@@ -68,7 +68,7 @@ async fn scaling_drops_no_request_and_dead_letters_are_replayed_from_the_command
     assert!(cli("list").unwrap().contains("value is \\\"-\\\": it is not a number"));
     fleet.kubectl(r#"patch ingestpipeline/events --type merge -p {"spec":{"nullValues":["-"]}}"#);
     fleet.all_ready().await;
-    until("the old worker is gone", async || fleet.kubectl("get pods -o name").lines().count() == 2).await;
+    until("the old worker is gone", async || fleet.kubectl("get pods -o name").matches("ingest").count() == 1).await;
     assert_eq!(cli("replay").unwrap(), "1 replayed, 0 left");
     assert_eq!(cli("list").unwrap(), "");
     assert_eq!(fleet.sql("acme-tenant", "SELECT count(*) FROM events WHERE value IS NULL").await, "1");

@@ -40,6 +40,18 @@ async fn check_owner(shard: &Shard, ledger: &Ledger) {
         .await;
     assert_eq!(stored, format!("{keyed}|{keyed}|{keyed}"), "keyed events of {tenant}");
 
+    let own = format!("WHERE tenant_id = '{tenant}'");
+    let derived =
+        format!("SELECT sum(event_count), sum(total), (SELECT n + 1 FROM keyed_newest {own}) FROM keyed_r_1d {own}");
+    assert_eq!(
+        shard.sql(&derived).await,
+        format!("{keyed}|{}|{keyed}", keyed * (keyed - 1) / 2),
+        "derived rows of {tenant}"
+    );
+    let records =
+        format!("SELECT sum(rows), (SELECT count(*) FROM tenantry.erasures {own}) FROM tenantry.archives {own}");
+    assert_eq!(shard.sql(&records).await, if tenant == "mover" { "7|1" } else { "|0" }, "upkeep's records of {tenant}");
+
     let (acknowledged, in_doubt) = ledger.plain.lock().clone();
     let spread = |firsts: &BTreeSet<u64>| firsts.iter().flat_map(|first| Traffic::numbers(*first)).collect();
     let rows = numbers(shard, &format!("SELECT n FROM plain WHERE tenant_id = '{tenant}'")).await;

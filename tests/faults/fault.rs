@@ -15,6 +15,7 @@ use crate::{
         lab::Lab,
         postgres::{connect, query},
         signal, until,
+        upkeep::Upkeep,
         worker::Worker,
     },
     traffic::Traffic,
@@ -66,6 +67,7 @@ pub const FAULTS: [Fault; 14] = {
 pub struct Scene {
     _tasks: JoinSet<()>,
     workers: [Worker; 2],
+    _upkeep: Upkeep,
     lab: Lab,
     pub traffic: Arc<Traffic>,
     random: StdRng,
@@ -77,9 +79,11 @@ pub struct Scene {
 fn keyed_spec(added_columns: &[String]) -> String {
     let added: String =
         added_columns.iter().map(|name| format!(", {{name: {name}, type: bigint, from: more}}")).collect();
-    format!("{{id: {{from: id}}, columns: [{{name: n, type: bigint}}{added}]}}")
+    format!("{{id: {{from: id}}, columns: [{{name: n, type: bigint}}{added}], {DERIVED}}}")
 }
 
+const DERIVED: &str = "latest: [{name: newest, key: []}], \
+    rollups: [{name: r, measures: [{name: total, function: sum, column: n}], intervals: [{every: 1d}]}]";
 const PLAIN_SPEC: &str = "columns: [{name: n, type: bigint}]";
 
 impl Scene {
@@ -94,10 +98,18 @@ impl Scene {
         let workers = [lab.worker("keyed", &keyed_spec(&[])).await, lab.worker("plain", PLAIN_SPEC).await];
         tasks.spawn(traffic.clone().write_keyed(workers[0].sender.clone()));
         tasks.spawn(traffic.clone().write_plain(workers[1].sender.clone()));
+        lab[0]
+            .sql(&format!(
+                "INSERT INTO tenantry.archives VALUES ('{MOVER}', 'keyed', '2001-01-01', 'key', 3, 7);
+             INSERT INTO tenantry.erasures VALUES ('{MOVER}', 'done', '{{}}', '{{}}', NULL, true)"
+            ))
+            .await;
+        let _upkeep = Upkeep::start(&lab, &[]);
         checker::check(&lab, &traffic).await;
         Self {
             _tasks: tasks,
             workers,
+            _upkeep,
             lab,
             traffic,
             random,

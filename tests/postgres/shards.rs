@@ -6,7 +6,7 @@ use tenantry::{
 use crate::{
     SPEC, events,
     support::{
-        lab::{Lab, Shard},
+        lab::{Lab, Shard, passwords},
         postgres::{Postgres, connect, query},
     },
 };
@@ -56,13 +56,17 @@ async fn an_administrator_who_is_no_superuser_can_move_tenants() {
 async fn what_is_not_tenantrys_own_is_left_alone() {
     let lab = Lab::start(1).await;
     let twin = Database::new("other", lab[0].server.address(), Postgres::superuser(), "test", 1).unwrap();
-    assert!(install::install(&twin, "lab", "x").await.unwrap_err().to_string().contains("already is shard a"));
+    assert!(install::install(&twin, "lab", &passwords()).await.unwrap_err().to_string().contains("already is shard a"));
     lab[0].sql("CREATE TABLE events (precious text)").await;
     let table = Table::of("events", &serde_saphyr::from_str(SPEC).unwrap());
     assert!(tables::ensure(&lab[0].database, &table).await.unwrap_err().to_string().contains("didn't make"));
     lab[0].sql("UPDATE tenantry.shard SET version = 999").await;
     assert!(
-        install::install(&lab[0].database, "lab", "x").await.unwrap_err().to_string().contains("upgrade the operator")
+        install::install(&lab[0].database, "lab", &passwords())
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("upgrade the operator")
     );
 }
 

@@ -31,6 +31,10 @@ use super::{
 
 const NAMES: [&str; 3] = ["a", "b", "c"];
 
+pub fn passwords() -> install::Passwords {
+    install::Passwords { workers: PASSWORD.into(), upkeep: PASSWORD.into() }
+}
+
 pub struct Shard {
     pub server: Postgres,
     pub proxy: Option<Proxy>,
@@ -116,7 +120,7 @@ impl Lab {
     pub async fn of(shards: Vec<Shard>) -> Self {
         let (lab, mut all) = (Self { shards, folder: tempfile::tempdir().unwrap() }, Members::default());
         for database in lab.databases() {
-            let database_id = install::install(&database, "lab", PASSWORD).await.unwrap();
+            let database_id = install::install(&database, "lab", &passwords()).await.unwrap();
             let (address, tenant_port) = (database.address.clone(), database.address.port);
             all.set(
                 &database.shard,

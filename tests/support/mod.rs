@@ -5,11 +5,12 @@ pub mod lab;
 pub mod postgres;
 pub mod proxy;
 pub mod s3;
+pub mod upkeep;
 pub mod worker;
 
 use std::{
     net::Ipv4Addr,
-    process::{Child, Command},
+    process::{Child, Command, Stdio},
     sync::atomic::{AtomicU32, Ordering},
     time::{Duration, Instant},
 };
@@ -43,6 +44,17 @@ impl Drop for Server {
         self.0.kill().unwrap();
         self.0.wait().unwrap();
     }
+}
+
+pub fn peak_memory_mebibytes(process: u32) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    line.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1024
+}
+
+/// Where a process's log goes: nowhere, unless `RUST_LOG` is set.
+pub fn log() -> Stdio {
+    if std::env::var_os("RUST_LOG").is_some() { Stdio::inherit() } else { Stdio::null() }
 }
 
 pub fn signal(name: &str, process: u32) {

@@ -43,7 +43,11 @@ fn command(home: &TempDir, program: &str) -> Command {
 impl Postgres {
     /// With what a shard needs, and then `settings`.
     pub async fn start(settings: &[&str]) -> Self {
-        let (home, host) = (tempfile::tempdir().unwrap(), own_address());
+        Self::start_in(tempfile::tempdir().unwrap(), settings).await
+    }
+
+    pub async fn start_in(home: TempDir, settings: &[&str]) -> Self {
+        let host = own_address();
         std::fs::write(home.path().join("password"), "secret").unwrap();
         let initdb = "--no-sync -U postgres --pwfile password -A scram-sha-256 -E UTF8 --no-locale";
         let made = command(&home, "initdb").args(initdb.split(' ')).output().unwrap();
@@ -108,8 +112,10 @@ impl Drop for Postgres {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let log = self.log();
-            let lines: Vec<_> = log.lines().collect();
-            eprintln!("--- the log of {} ends:\n{}", self.host, lines[lines.len().saturating_sub(25)..].join("\n"));
+            let mut lines: Vec<_> =
+                log.lines().filter(|line| line.contains("ERROR") || line.contains("PANIC")).collect();
+            lines.dedup_by_key(|line| line.split_once(']').map(|(_, message)| message));
+            eprintln!("--- the last errors of {}:\n{}", self.host, lines[lines.len().saturating_sub(8)..].join("\n"));
         }
         if let Some(mut process) = self.process.take() {
             // Unlike a kill, this frees its shared memory.

@@ -5,8 +5,9 @@ use std::{
     process::{Command, Stdio},
 };
 
+use futures::TryStreamExt;
 use object_store::{
-    ObjectStoreExt,
+    ObjectStore, ObjectStoreExt,
     aws::{AmazonS3, AmazonS3Builder},
     path::Path,
 };
@@ -48,6 +49,26 @@ impl S3 {
         let store = builder.with_access_key_id(user).with_secret_access_key(password).build().unwrap();
         until("MinIO takes objects", async || store.put(&"ready".into(), "".into()).await.is_ok()).await;
         Self { endpoint, store, _server: server, _home: home }
+    }
+
+    /// Copies the objects under `prefix` into a folder, and returns their keys.
+    pub async fn download(&self, prefix: &str, folder: &std::path::Path) -> Vec<String> {
+        let mut keys = Vec::new();
+        for object in self.store.list(Some(&prefix.into())).try_collect::<Vec<_>>().await.unwrap() {
+            let (file, bytes) = (
+                folder.join(object.location.as_ref()),
+                self.store.get(&object.location).await.unwrap().bytes().await.unwrap(),
+            );
+            std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+            std::fs::write(file, bytes).unwrap();
+            keys.push(object.location.to_string());
+        }
+        keys
+    }
+
+    /// A pipeline's `archive.s3`.
+    pub fn place(&self) -> String {
+        format!("{{bucket: {BUCKET}, endpoint: '{}', secretRef: {{name: s3}}, prefix: archive}}", self.endpoint)
     }
 
     pub async fn put(&self, key: &str, bytes: impl Into<Vec<u8>>) {

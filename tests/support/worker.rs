@@ -3,7 +3,7 @@
 use std::{
     net::Ipv4Addr,
     path::PathBuf,
-    process::{Child, Command, Stdio},
+    process::{Child, Command},
 };
 
 use serde_json::Value;
@@ -107,9 +107,15 @@ impl Worker {
         ]);
         command.args(["--spec", &serde_json::to_string(&spec).unwrap(), "--name", &self.host.to_string()]);
         command.args(["--listen", &format!("{}:18080", self.host), "--telemetry", &format!("{}:19090", self.host)]);
-        let log = if std::env::var_os("RUST_LOG").is_some() { Stdio::inherit() } else { Stdio::null() };
-        self.process =
-            Some(command.arg("--shards").arg(&self.shards).envs(self.environment.clone()).stdout(log).spawn().unwrap());
+        self.process = Some(
+            command
+                .arg("--shards")
+                .arg(&self.shards)
+                .envs(self.environment.clone())
+                .stdout(super::log())
+                .spawn()
+                .unwrap(),
+        );
         let ready = format!("http://{}:19090/readyz", self.host);
         until("the worker is ready", async || {
             assert!(!self.has_exited(), "the worker exited");
@@ -150,9 +156,7 @@ impl Worker {
     }
 
     pub fn peak_memory_mebibytes(&self) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        line.trim_end_matches("kB").trim().parse::<u64>().unwrap() / 1024
+        super::peak_memory_mebibytes(self.id())
     }
 }
 

@@ -17,7 +17,7 @@ metadata:
   labels: {{- include "tenantry.labels" . | nindent 4 }}
 rules:
   - apiGroups: [tenantry.dev]
-    resources: [fleets, ingestpipelines]
+    resources: [fleets, ingestpipelines, erasures]
     verbs: [list, watch]
   # `patch` is for finalizers.
   - apiGroups: [tenantry.dev]
@@ -27,7 +27,7 @@ rules:
     resources: [shards, tenantmigrations]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [tenantry.dev]
-    resources: [fleets/status, shards/status, tenants/status, ingestpipelines/status, tenantmigrations/status]
+    resources: [fleets/status, shards/status, tenants/status, ingestpipelines/status, tenantmigrations/status, erasures/status]
     verbs: [patch]
   - apiGroups: [""]
     resources: [secrets, services, persistentvolumeclaims]

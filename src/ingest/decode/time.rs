@@ -88,7 +88,11 @@ impl TimeReader {
             time
         } else if let Ok(zoned) = text.parse::<jiff::Zoned>().or_else(|_| rfc2822::parse(text)) {
             zoned.timestamp()
+        } else if text.starts_with("9999-") {
+            return Err("it is too far in the future".into());
         } else if let Ok(local) = text.parse::<DateTime>() {
+            self.local(local)?
+        } else if let Some(local) = spelt_out(text) {
             self.local(local)?
         } else {
             return Err("it is not RFC 3339, RFC 2822 or a number since 1970; set time.format".into());
@@ -100,6 +104,13 @@ impl TimeReader {
         let instant = self.zone.to_ambiguous_timestamp(time).unambiguous();
         instant.map_err(|_| "the clocks changed then, so it names no single instant; send an offset".into())
     }
+}
+
+/// Other forms that can't be mistaken: with the year first, or the month by name.
+fn spelt_out(text: &str) -> Option<DateTime> {
+    let dates = ["%Y/%m/%d", "%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"];
+    let mut patterns = dates.iter().flat_map(|date| [" %H:%M:%S%.f", " %H:%M", ""].map(|time| format!("{date}{time}")));
+    patterns.find_map(|pattern| DateTime::strptime(pattern, text).ok().filter(|time| time.year() >= 1000))
 }
 
 /// As in `2026-03-04 05:06:07 +0100` and `2026-03-04 05:06:07 UTC`.
@@ -133,6 +144,8 @@ mod tests {
             "2026-03-04 05:06:07 UTC",
             "2026-03-04T06:06:07[Europe/Paris]",
             "Wed, 04 Mar 2026 05:06:07 GMT",
+            "2026/03/04 05:06:07",
+            "4 Mar 2026 05:06:07",
             " 1772600767 ",
             "1772600767.000",
             "1.772600767e12",
@@ -146,7 +159,9 @@ mod tests {
 
     #[test]
     fn an_ambiguous_time_names_the_way_out() {
-        for text in ["03/04/2026", "20260304", "202603040506", "20260304050607", "0", "2026-03-04 05:06:07 CST"] {
+        for text in
+            ["03/04/2026", "03/04/26", "20260304", "202603040506", "20260304050607", "0", "2026-03-04 05:06:07 CST"]
+        {
             assert!(read("{}", text).unwrap_err().contains("time.format"), "{text}");
         }
         assert!(read("timeZone: Europe/Paris", "2026-10-25 02:30:00").unwrap_err().contains("offset"));

@@ -34,7 +34,9 @@ pub fn put_json(out: &mut BytesMut, json: &str) {
 /// An error says why the value doesn't fit.
 pub fn put(out: &mut BytesMut, kind: ColumnType, json: &str, times: &TimeReader) -> Result<(), String> {
     let whole = if kind == ColumnType::Json { json.into() } else { text(json) };
-    let value = whole.trim();
+    // Spreadsheets write a typographic minus.
+    let signed = whole.trim().strip_prefix('−').map(|size| format!("-{size}"));
+    let value = signed.as_deref().unwrap_or(whole.trim());
     match kind {
         ColumnType::Json => put_json(out, json),
         ColumnType::Text => put_bytes(out, whole.as_bytes()),

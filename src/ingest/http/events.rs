@@ -84,7 +84,7 @@ async fn take_in(endpoint: Arc<Endpoint>, request: Request) -> Result<(Tally, u6
     let mut events = open()?;
     let mut batch = next(&mut events)?;
     courier.check(&batch.parcels).await?;
-    if events.may_have_more() && !courier.router.every_shard_is_up() {
+    if events.may_have_more() && !courier.router.every_shard_takes_events() {
         let mut preview = open()?;
         while preview.may_have_more() {
             courier.check(&next(&mut preview)?.parcels).await?;

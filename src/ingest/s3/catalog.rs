@@ -24,7 +24,7 @@ pub async fn objects<'a>(
     };
     let found = store.get(&Path::parse(manifest)?).await.context("reading the manifest")?;
     anyhow::ensure!(found.meta.size <= LARGEST_MANIFEST, "the manifest is larger than 32 MiB");
-    let keys = keys(&String::from_utf8_lossy(&found.bytes().await?), &source.bucket)?;
+    let keys = keys(&String::from_utf8_lossy(&found.bytes().await?), &source.bucket.name)?;
     let describe = move |key: String| async move {
         store.head(&Path::parse(&key)?).await.with_context(|| format!("the manifest names {key}"))
     };

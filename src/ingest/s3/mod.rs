@@ -3,64 +3,33 @@
 mod catalog;
 mod object;
 
-use std::time::Duration;
-
 use anyhow::anyhow;
 use futures::StreamExt;
-use object_store::{
-    ClientOptions, ObjectMeta, RetryConfig,
-    aws::{AmazonS3, AmazonS3Builder},
-};
+use object_store::{ObjectMeta, aws::AmazonS3};
 use sha2::{Digest, Sha256};
 
 use super::{delivery::Unavailable, puller::Puller};
 use crate::{
     api::S3Source,
+    bucket,
     store::{
         HOME, Session,
         deliveries::{self, Span},
+        sessions,
     },
 };
 
 /// `secret` keeps tenants from guessing the names of the workers' locks.
 pub async fn poll(puller: &Puller, source: &S3Source, secret: &str) -> anyhow::Result<()> {
-    let store = connect(puller, source)?;
+    let keys = || anyhow::Ok((puller.required_secret("accessKeyId")?, puller.required_secret("secretAccessKey")?));
+    let store = bucket::connect(&source.bucket, source.bucket.secret_ref.as_ref().map(|_| keys()).transpose()?)?;
     let polling = async {
         loop {
-            puller.complain(round(puller, &store, source, secret).await.err().map(|error| describe(&error)));
+            puller.complain(round(puller, &store, source, secret).await.err().map(|error| bucket::describe(&error)));
             tokio::time::sleep(source.poll_interval.0).await;
         }
     };
     puller.stop.run_until_cancelled(polling).await.unwrap_or(Ok(()))
-}
-
-/// Without the timings and request ids, which would change a status at every try.
-fn describe(error: &anyhow::Error) -> String {
-    let text = format!("{error:#}");
-    let code = text.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).map(|(code, _)| code.to_owned());
-    let context = error.to_string().split([':', '\n']).next().unwrap_or_default().to_owned();
-    format!("S3: {context}: {}", code.unwrap_or_else(|| error.root_cause().to_string()))
-}
-
-fn connect(puller: &Puller, source: &S3Source) -> anyhow::Result<AmazonS3> {
-    let client =
-        ClientOptions::new().with_allow_http(true).with_timeout_disabled().with_read_timeout(Duration::from_secs(60));
-    let mut builder = AmazonS3Builder::new()
-        .with_bucket_name(&source.bucket)
-        .with_region(&source.region)
-        .with_client_options(client)
-        .with_retry(RetryConfig { max_retries: 3, ..RetryConfig::default() });
-    if let Some(endpoint) = &source.endpoint {
-        builder = builder.with_endpoint(endpoint.trim_end_matches('/'));
-    }
-    // Never the node's own credentials, which whoever can write a pipeline may have no right to.
-    builder = match &source.secret_ref {
-        None => builder.with_skip_signature(true),
-        Some(_) => builder
-            .with_access_key_id(puller.required_secret("accessKeyId")?)
-            .with_secret_access_key(puller.required_secret("secretAccessKey")?),
-    };
-    Ok(builder.build()?)
 }
 
 /// An object that fails holds up no other. The last failure is returned.
@@ -79,7 +48,7 @@ async fn round(puller: &Puller, store: &AmazonS3, source: &S3Source, secret: &st
         for (object, stream) in objects.iter().zip(&streams).filter(|(_, stream)| !done.contains(&marker(stream))) {
             let lock = home(puller).await?;
             let read = read_alone(puller, store, object, stream, (&lock, secret)).await;
-            _ = deliveries::unlock_all(&lock).await;
+            _ = sessions::unlock_all(&lock).await;
             outcome = read.and(outcome);
         }
     }
@@ -93,7 +62,7 @@ async fn read_alone(
     stream: &str,
     (lock, secret): (&Session, &str),
 ) -> anyhow::Result<()> {
-    if !deliveries::try_lock(lock, &format!("{secret}{stream}")).await?
+    if !sessions::try_lock(lock, &format!("{secret}{stream}")).await?
         || !finished(puller, &[stream.into()]).await?.is_empty()
     {
         return Ok(());
@@ -110,7 +79,7 @@ fn stream(pipeline: &str, source: &S3Source, object: &ObjectMeta) -> String {
     let version = object.e_tag.as_deref().map_or(object.last_modified.to_string(), |tag| tag.trim_matches('"').into());
     format!(
         "{pipeline}/s3/{}",
-        hex::encode(&Sha256::digest(format!("{}/{} {version}", source.bucket, object.location))[..16])
+        hex::encode(&Sha256::digest(format!("{}/{} {version}", source.bucket.name, object.location))[..16])
     )
 }
 

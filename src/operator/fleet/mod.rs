@@ -4,6 +4,7 @@ mod housekeeping;
 mod orders;
 mod report;
 mod survey;
+mod upkeep;
 
 use std::{
     sync::Arc,
@@ -62,7 +63,8 @@ async fn steer(context: &Context, fleet: &Fleet, status: &mut FleetStatus) -> Re
     let recovered = async {
         housekeeping::restore_shards(context, namespace).await?;
         housekeeping::resume_moves(context, namespace).await?;
-        context.forget_lost_shards(namespace).await
+        context.forget_lost_shards(namespace).await?;
+        if roster.databases().is_empty() { Ok(()) } else { upkeep::provide(context, fleet).await }
     };
     let recovered = recovered.await;
 

@@ -150,7 +150,7 @@ impl<'a> Driver<'a> {
             move_id: move_id(&self.migration),
             tenant_id: self.tenant_id.clone(),
             target: spec.target_shard.clone(),
-            target_capacity: shard.and_then(|shard| shard.spec.capacity()),
+            target_capacity: shard.and_then(|shard| context.capacity(&shard)),
             is_promotion: (role(&self.source), role(&spec.target_shard))
                 == (Some(ShardRole::Pooled), Some(ShardRole::Dedicated)),
         };
@@ -211,6 +211,7 @@ impl<'a> Driver<'a> {
     async fn report(&mut self, outcome: Result<Ready>) -> Result<()> {
         self.reported_at = Instant::now();
         let written = self.context.report(&self.migration, self.status.clone(), &outcome).await?;
+        self.status.conditions = written.conditions.clone();
         self.migration.set_status(written);
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! IngestPipeline: its table on every shard first, then its workers.
 
+mod upkeep;
 mod workers;
 
 use std::{sync::Arc, time::Duration};
@@ -11,15 +12,15 @@ use super::{
     cache::{is_deleting, namespace_of},
     children::generate,
     context::Context,
-    names,
+    names, pods,
     problem::{Problem, Result},
     roster::waiting_for,
-    status::{Ready, Reported},
+    status::{self, Ready, Reported},
 };
 use crate::{
     api::{IngestPipeline, IngestPipelineStatus},
     ingest::Decoder,
-    schema::Table,
+    schema::{self, Table},
     store::{reports, tables},
 };
 
@@ -42,20 +43,30 @@ async fn serve(context: &Context, pipeline: &IngestPipeline, status: &mut Ingest
     let selector: Vec<_> =
         names::pod_labels("ingest", &name).iter().map(|(key, value)| format!("{key}={value}")).collect();
     (status.table, status.selector) = (Some(table.name.clone()), Some(selector.join(",")));
-    Decoder::new(&pipeline.spec).map_err(|cause| Problem::fault("InvalidSpec", cause))?;
+    Decoder::new(&pipeline.spec)
+        .and(schema::check(&table, &pipeline.spec))
+        .map_err(|cause| Problem::fault("InvalidSpec", cause))?;
 
     let token = generate(&mut children.secret(&object, |data| _ = generate(data, "token")).await?, "token");
-    children.ensure(&caches.services, &object, workers::service(&name)).await?;
-    let table_hash = names::digest(serde_json::to_string(&table)?);
+    children.ensure(&caches.services, &object, pods::service("ingest", &name)).await?;
+    let table_hash = names::digest(serde_json::to_string(&table.columns)?);
     let running = caches.deployments.get(namespace, &object);
     let is_change = running.is_some_and(|running| running.annotations().get(workers::TABLE) != Some(&table_hash));
     match context.missing_shards(namespace)?.first() {
         Some(shard) if is_change => return Err(waiting_for(shard)),
         _ => ensure_table(context, namespace, &table).await?,
     }
+    let maintained = upkeep::assess(context, pipeline, &table, status).await;
+    status::set_condition(
+        &mut status.conditions,
+        "Maintained",
+        &maintained,
+        pipeline.metadata.generation.unwrap_or_default(),
+        status::now(),
+    );
     let credentials =
-        names::digest(token + &context.workers_password(namespace).await? + &source_secret(context, pipeline).await?);
-    let deployment = workers::deployment(pipeline, &table_hash, &credentials, &context.options);
+        names::digest(token + &context.passwords(namespace).await?.workers + &source_secret(context, pipeline).await?);
+    let deployment = workers::deployment(pipeline, &table_hash, credentials, &context.options);
     let deployment = children.ensure(&caches.deployments, &object, deployment).await?;
     let seen = deployment.status.clone().unwrap_or_default();
     (status.replicas, status.ready_replicas) =

@@ -16,7 +16,7 @@ use crate::{
         roster::{Connected, Gauge, Roster},
     },
     store::{
-        Database, Session, install,
+        Database, Session, disk, install,
         members::{self, Member},
         requirements, tables,
     },
@@ -50,10 +50,11 @@ pub async fn join(
     let _alone = if current.is_none() { Some(roster.changing.lock().await) } else { None };
     check_identity(context, shard, &db, &roster).await?;
     check_place(&roster, &name, server, &found.instance)?;
-    let database_id = install::install(&database, namespace, &context.workers_password(namespace).await?).await?;
+    let database_id = install::install(&database, namespace, &context.passwords(namespace).await?).await?;
     status.database_id = Some(database_id.clone());
     if let Some(capacity) = shard.spec.capacity() {
         install::close_other_databases(&db).await?;
+        disk::watch(&db).await?;
         requirements::cap_wal(&db, ((capacity / 4) >> 20).max(64)).await?;
     }
     let member = Member {

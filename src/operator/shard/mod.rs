@@ -4,6 +4,7 @@ mod join;
 mod patrol;
 mod removal;
 mod server;
+mod volume;
 mod workload;
 
 use std::{sync::Arc, time::Duration};
@@ -21,7 +22,7 @@ use super::{
 use crate::{
     api::{ByteSize, Shard, ShardRole, ShardStatus, TenantSpec},
     routing::Whereabouts,
-    store::{HOME, deliveries, install, ownership, publications, requirements},
+    store::{HOME, deliveries, disk, install, ownership, publications, requirements},
 };
 
 const REST: Duration = Duration::from_secs(10);
@@ -71,11 +72,21 @@ async fn serve(context: &Arc<Context>, shard: &Shard, status: &mut ShardStatus) 
     let (holdings, bytes) = take_stock(&connected).await?;
     status.tenants = Some(holdings.active + holdings.retained);
     status.size = Some(ByteSize(bytes).rounded().to_string());
+    let disk = connected.gauge.lock().disk;
+    (status.volume, status.used_percent) =
+        disk.map(|disk| (ByteSize(disk.total).rounded().to_string(), disk.percent())).unzip();
     if shard.spec.role == ShardRole::Pooled && context.locate(namespace, HOME).await? == Whereabouts::Unknown {
         match context.place(namespace, HOME, &TenantSpec::default()).await {
             Err(problem) if problem.severity != Severity::Fault => return Err(problem),
             _ => {}
         }
+    }
+    if disk.is_some_and(|disk| disk.is_nearly_full()) {
+        let growth = shortfall.map(|problem| format!(" ({})", problem.message)).unwrap_or_default();
+        return Err(Problem::fault(
+            "DiskFull",
+            format!("its volume is nearly full, so it takes no events; grow it, or move tenants off{growth}"),
+        ));
     }
     shortfall.map_or(Ok(()), Err)?;
     Ok(match shard.spec.drain {
@@ -116,7 +127,9 @@ async fn tidy(shard: &Connected) -> Result<()> {
 pub async fn take_stock(shard: &Connected) -> Result<(ownership::Holdings, u64)> {
     let db = shard.database.session().await?;
     let stock = (ownership::holdings(&db).await?, requirements::database_bytes(&db).await?);
+    let disk = disk::usage(&db).await?;
     let mut gauge = shard.gauge.lock();
+    gauge.disk = disk;
     (gauge.holdings, gauge.bytes) = stock;
     Ok(stock)
 }

@@ -6,7 +6,10 @@ use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Secret};
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::workload::{SUPERUSER, Workload};
+use super::{
+    volume,
+    workload::{SUPERUSER, Workload},
+};
 use crate::{
     api::{ByteSize, External, Managed, Shard},
     operator::{
@@ -55,15 +58,18 @@ async fn run(context: &Context, shard: &Shard, managed: &Managed) -> Result<Serv
     let workload =
         Workload { shard: &name, managed, address: &address, password: &login.password, options: &context.options };
 
+    let usage = context.roster(namespace).get(&name).and_then(|connected| connected.gauge.lock().disk);
     let claim = |found: Option<&PersistentVolumeClaim>| match found.and_then(|found| found.spec.clone()) {
         None => workload.claim(),
         // Only its size can change, and only upwards, once it is bound.
         Some(spec) => {
-            let (mut body, wanted) = (json!({"spec": spec}), managed.storage.size);
-            let is_bound = found.and_then(|found| found.status.as_ref()?.phase.as_deref()) == Some("Bound");
+            let (mut body, is_bound) = (
+                json!({"spec": spec}),
+                found.and_then(|found| found.status.as_ref()?.phase.as_deref()) == Some("Bound"),
+            );
             let size = &mut body["spec"]["resources"]["requests"]["storage"];
-            if is_bound && serde_json::from_value::<ByteSize>(size.clone()).is_ok_and(|size| size < wanted) {
-                *size = json!(wanted);
+            if is_bound && let Ok(claimed) = serde_json::from_value::<ByteSize>(size.clone()) {
+                *size = json!(volume::wanted(&managed.storage, claimed, usage));
             }
             body
         }

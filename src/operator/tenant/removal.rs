@@ -6,16 +6,16 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 
 use crate::{
-    api::{DeletionPolicy, Tenant},
+    api::{DeletionPolicy, ErasureSpec, Tenant},
     operator::{
         cache::namespace_of,
         context::Context,
-        names,
+        erasure, names,
         problem::{Problem, Result},
         roster::waiting_for,
     },
     routing::Whereabouts,
-    store::{Database, accounts, logins, ownership, ownership::Ownership, purge},
+    store::{Database, accounts, archives, logins, ownership, ownership::Ownership, purge},
 };
 
 /// A large erasure is done in turns this long, so that other Tenants are served in between.
@@ -29,7 +29,7 @@ pub async fn attempt(context: &Context, tenant: &Tenant) -> Result<()> {
     let is_terminating = context.is_terminating(namespace).await?;
     match release(context, tenant, is_terminating).await {
         // The namespace takes its databases with it, and must not wait for them.
-        Err(problem) if is_terminating && !["Erasing", "Retrying"].contains(&problem.reason) => {}
+        Err(problem) if is_terminating && !["Deleting", "Retrying"].contains(&problem.reason) => {}
         released => released?,
     }
     context.children_of(tenant).delete::<Secret>(&names::tenant_secret(&tenant.name_any())).await?;
@@ -67,6 +67,11 @@ async fn erase(context: &Context, namespace: &str, owner: &Database, ownership: 
     } else if let Some(shard) = context.missing_shards(namespace)?.first() {
         return Err(waiting_for(shard));
     }
+    // Only upkeep has the keys to the archive.
+    if archives::has_any(&owner.session().await?, &ownership.tenant_id).await? {
+        let everything = ErasureSpec { tenant_id: ownership.tenant_id.clone(), ..ErasureSpec::default() };
+        erasure::follow(context, namespace, "deletion", &everything, &mut None).await?;
+    }
     // Other shards' notes go first: without the owner's row they would point to nowhere.
     for database in context.roster(namespace).databases() {
         let db = database.session().await?;
@@ -76,7 +81,7 @@ async fn erase(context: &Context, namespace: &str, owner: &Database, ownership: 
     let (mut db, mut cursor, started) = (owner.session().await?, purge::Cursor::default(), Instant::now());
     while !purge::erase(&mut db, &ownership.tenant_id, &mut cursor).await? {
         if started.elapsed() > TURN {
-            return Err(Problem::progress("Erasing", "its rows are being deleted"));
+            return Err(Problem::progress("Deleting", "its rows are being deleted"));
         }
     }
     Ok(())

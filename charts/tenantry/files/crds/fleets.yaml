@@ -266,6 +266,15 @@ spec:
                           size: 10Gi
                         description: The shard's volume.
                         properties:
+                          maxSize:
+                            description: >-
+                              A volume that is 80% full grows by half, up to this. Unset, it is four times
+                              `size`.
+                            maxLength: 24
+                            minimum: 0.0
+                            nullable: true
+                            pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                            x-kubernetes-int-or-string: true
                           size:
                             default: 10Gi
                             description: >-

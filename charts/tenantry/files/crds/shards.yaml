@@ -30,6 +30,9 @@ spec:
     - jsonPath: .status.size
       name: Size
       type: string
+    - jsonPath: .status.usedPercent
+      name: Used %
+      type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -286,6 +289,15 @@ spec:
                       size: 10Gi
                     description: The shard's volume.
                     properties:
+                      maxSize:
+                        description: >-
+                          A volume that is 80% full grows by half, up to this. Unset, it is four times
+                          `size`.
+                        maxLength: 24
+                        minimum: 0.0
+                        nullable: true
+                        pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                        x-kubernetes-int-or-string: true
                       size:
                         default: 10Gi
                         description: >-
@@ -383,8 +395,18 @@ spec:
                 minimum: 0.0
                 nullable: true
                 type: integer
+              usedPercent:
+                description: How much of that is in use.
+                format: uint32
+                minimum: 0.0
+                nullable: true
+                type: integer
               version:
                 description: PostgreSQL's version.
+                nullable: true
+                type: string
+              volume:
+                description: The size of a managed shard's file system, to two digits.
                 nullable: true
                 type: string
             type: object

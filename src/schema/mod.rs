@@ -1,9 +1,12 @@
 //! A pipeline's spec as a table. Pure.
 
+mod derived;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::api::{ColumnType, IngestPipelineSpec};
+pub use self::derived::{Derived, Merge, Part, Shape, check};
+use crate::api::{ColumnType, IngestPipelineSpec, Period};
 
 /// A pipeline's table. Each shard stores this form of every table it has, so it must stay readable.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -13,6 +16,7 @@ pub struct Table {
     pub partition_seconds: i64,
     /// The declared columns, without those that every table has.
     pub columns: Vec<(String, ColumnType)>,
+    pub derived: Vec<Derived>,
 }
 
 impl Table {
@@ -22,7 +26,25 @@ impl Table {
             has_id: spec.id.is_some(),
             partition_seconds: spec.partition_interval.0.as_secs() as i64,
             columns: spec.columns.iter().map(|column| (column.name.clone(), column.kind)).collect(),
+            derived: derived::of(&pipeline.replace('-', "_"), spec).into_iter().map(|(derived, _)| derived).collect(),
         }
+    }
+
+    /// The rollup tables whose rows expire, each with its retention.
+    pub fn rollup_retentions(&self, spec: &IngestPipelineSpec) -> Vec<(String, Period)> {
+        derived::of(&self.name, spec)
+            .into_iter()
+            .filter_map(|(derived, retention)| Some((derived.name, retention?)))
+            .collect()
+    }
+
+    pub fn column_type(&self, name: &str) -> Option<ColumnType> {
+        self.all_columns().into_iter().find(|(own, _)| *own == name).map(|(_, kind)| kind)
+    }
+
+    /// The table's own name, and those of the tables derived from it.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(self.name.as_str()).chain(self.derived.iter().map(|derived| derived.name.as_str()))
     }
 
     /// Every column, in the order in which rows are encoded.
@@ -64,6 +86,18 @@ impl Table {
                         "column {column} of table {name} is {} and can't become {}; add a column with another name instead",
                         sql_type(*stored),
                         sql_type(*kind)
+                    ));
+                }
+            }
+        }
+        for derived in &wanted.derived {
+            match self.derived.iter().find(|stored| stored.name == derived.name) {
+                None => extended.derived.push(derived.clone()),
+                Some(stored) if stored == derived => {}
+                Some(_) => {
+                    return Err(format!(
+                        "table {} has other keys or measures; give the new one another name",
+                        derived.name
                     ));
                 }
             }

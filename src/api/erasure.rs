@@ -1,0 +1,71 @@
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Conditions;
+
+/// Whose rows to erase, and which. With only a tenant, it is all of them. Immutable.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "tenantry.dev", version = "v1alpha1", kind = "Erasure", namespaced, category = "tenantry")]
+#[kube(
+    status = "ErasureStatus",
+    doc = "One erasure of a tenant's rows from events, derived tables, dead letters and the archive."
+)]
+#[kube(printcolumn(name = "Tenant", type_ = "string", json_path = ".spec.tenantId"))]
+#[kube(printcolumn(name = "Events", type_ = "integer", json_path = ".status.erased.events"))]
+#[kube(printcolumn(name = "Archived", type_ = "integer", json_path = ".status.erased.archivedEvents"))]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{"rule": "self == oldSelf", "message": "an Erasure is immutable; create another"}]))]
+pub struct ErasureSpec {
+    /// The tenant's id, which is its Tenant's name unless that sets `spec.id`. Retained rows can be erased too.
+    #[schemars(length(min = 1, max = 256), regex(pattern = r"^[^\x00]*$"))]
+    pub tenant_id: String,
+    /// Only this pipeline's rows. Unset, those of every pipeline that has the columns of `match`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 48))]
+    pub pipeline: Option<String>,
+    /// Only rows with all of these values. A key is a column, or a path into `extra` such as `extra.user.email`.
+    #[serde(rename = "match", skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("minProperties" = 1, "maxProperties" = 10))]
+    pub values: Option<BTreeMap<String, String>>,
+    /// Only rows from this time on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub from: Option<Timestamp>,
+    /// Only rows before this time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub before: Option<Timestamp>,
+}
+
+impl ErasureSpec {
+    pub fn takes_whole_tables(&self) -> bool {
+        self.values.is_none() && self.from.is_none() && self.before.is_none()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Erased {
+    /// Rows of the pipelines' tables.
+    pub events: i64,
+    /// Rows of the archive.
+    pub archived_events: i64,
+    /// Rows of rollups and latest tables. They are made again from the events that are left.
+    pub derived_rows: i64,
+    /// Dead letters.
+    pub dead_letters: i64,
+}
+
+/// What the operator last saw.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ErasureStatus {
+    #[serde(flatten)]
+    pub conditions: Conditions,
+    /// What has been erased so far. It is all of it once `Ready` is true.
+    pub erased: Option<Erased>,
+}

@@ -1,0 +1,100 @@
+//! The parts of a pipeline that say what is derived from its events, and where old ones go.
+
+use jiff::civil::Date;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Bucket, Period};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Latest {
+    /// Its table is `<table>_<name>`, with the columns of the events.
+    #[schemars(length(max = 40), regex(pattern = "^[a-z][a-z0-9_]*$"))]
+    pub name: String,
+    /// The columns whose values make a key. It can't change once the table exists.
+    #[schemars(length(max = 8), inner(length(max = 63)))]
+    pub key: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Rollup {
+    /// Each interval's table is `<table>_<name>_<every>`.
+    #[schemars(length(max = 40), regex(pattern = "^[a-z][a-z0-9_]*$"))]
+    pub name: String,
+    /// The columns whose values make a group. It can't change once the tables exist.
+    #[serde(default)]
+    #[schemars(length(max = 8), inner(length(max = 63)))]
+    pub group_by: Vec<String>,
+    /// What is kept of each group. It can't change once the tables exist.
+    #[schemars(length(min = 1, max = 16))]
+    pub measures: Vec<Measure>,
+    /// A table is kept for each.
+    #[schemars(length(min = 1, max = 8))]
+    pub intervals: Vec<Interval>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Measure {
+    /// Its column in the rollup.
+    #[schemars(length(max = 50), regex(pattern = "^[a-z_][a-z0-9_]*$"))]
+    pub name: String,
+    /// Nulls are left out, as in SQL. `avg` and `average` are the same.
+    pub function: Function,
+    /// The column to aggregate. Without one, `count` counts events.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63))]
+    pub column: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Function {
+    Count,
+    Sum,
+    Min,
+    Max,
+    Avg,
+    Average,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Interval {
+    /// From 2s to 1d, and a whole number of them must make a day. They start at midnight UTC.
+    pub every: Period,
+    /// Rows older than this are deleted. Unset, they are kept, even past the events' own retention.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "self.matches('[1-9]')", "message": "retention must be more than zero"}]))]
+    pub retention: Option<Period>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Archive {
+    /// The bucket. Its files are not moved if this changes.
+    pub s3: ArchiveBucket,
+    /// Days that are brought back into the table, and kept there for as long as they are listed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 20))]
+    pub restore: Vec<Days>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ArchiveBucket {
+    #[serde(flatten)]
+    pub bucket: Bucket,
+    /// The folder that the table's folder goes in. Unset, it is the namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 256), regex(pattern = "^[-_a-zA-Z0-9][-_=a-zA-Z0-9]*(/[-_=a-zA-Z0-9]+)*/?$"))]
+    pub prefix: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [{"rule": "self.from <= self.to", "message": "from must not be after to"}]))]
+pub struct Days {
+    /// The first day, in UTC, as `2026-03-01`.
+    #[schemars(with = "String", extend("format" = "date"))]
+    pub from: Date,
+    /// The last day.
+    #[schemars(with = "String", extend("format" = "date"))]
+    pub to: Date,
+}

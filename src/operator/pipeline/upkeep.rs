@@ -1,0 +1,52 @@
+//! The pipeline's condition `Maintained`: how upkeep is doing with its table. Ingest doesn't depend on it.
+
+use crate::{
+    api::{IngestPipeline, IngestPipelineStatus},
+    operator::{
+        cache::namespace_of,
+        context::Context,
+        problem::{Problem, Result},
+        status::Ready,
+    },
+    schema::Table,
+    store::{archives, derived, ownership, reports, tables},
+};
+
+pub async fn assess(
+    context: &Context,
+    pipeline: &IngestPipeline,
+    table: &Table,
+    status: &mut IngestPipelineStatus,
+) -> Result<Ready> {
+    let (namespace, mut tenants, mut unfilled, mut archived, mut trouble) = (namespace_of(pipeline), 0, 0, 0, None);
+    for database in context.roster(namespace).databases() {
+        let db = database.session().await?;
+        if let Some(stored) =
+            tables::list(&db).await?.iter().find(|stored| stored.name == table.name && !stored.derived.is_empty())
+        {
+            tenants += ownership::count_owned(&db).await? as usize;
+            unfilled += derived::unfilled(&db, stored).await?.len();
+        }
+        for days in pipeline.spec.restored_days() {
+            archived += archives::list(&db, &table.name, None, (days.from, days.to))
+                .await?
+                .iter()
+                .filter(|entry| entry.batch > 0)
+                .count();
+        }
+        trouble = trouble.or(reports::trouble(&db, &reports::upkeep_of(&table.name)).await?);
+    }
+    status.backfill = (!table.derived.is_empty())
+        .then(|| format!("{}%", 100 - (100 * unfilled).div_ceil(tenants.max(unfilled).max(1))));
+    match trouble {
+        _ if context.fleet(namespace).is_none() => {
+            Err(Problem::fault("NoFleet", "nothing is sorted, expired or backfilled without a Fleet"))
+        }
+        Some(trouble) => Err(Problem::fault("UpkeepFailing", trouble)),
+        None if unfilled > 0 => {
+            Err(Problem::progress("Backfilling", "earlier events are being added to the derived tables"))
+        }
+        None if archived > 0 => Err(Problem::progress("Restoring", format!("{archived} files are left to restore"))),
+        None => Ok(Ready("Maintained", "upkeep reports no trouble".into())),
+    }
+}

@@ -1,0 +1,47 @@
+//! How a process finds its first shards.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Context;
+
+use super::Router;
+use crate::store::{Roles, members::Members};
+
+#[derive(clap::Args)]
+pub struct Seeds {
+    /// The password of this process's role.
+    #[arg(long, env = "TENANTRY_PASSWORD", hide_env_values = true)]
+    pub password: String,
+    /// A JSON file of shards to start from. The others are learnt from them.
+    #[arg(long, env = "TENANTRY_SHARDS")]
+    shards: PathBuf,
+}
+
+impl Seeds {
+    pub async fn router(&self, role: fn(Roles) -> String, application: String) -> anyhow::Result<Arc<Router>> {
+        let router = Router::new(role, self.password.clone(), application);
+        router.learn(read(&self.shards).await?);
+        tokio::spawn(follow(self.shards.clone(), router.clone()));
+        Ok(router)
+    }
+}
+
+async fn read(path: &Path) -> anyhow::Result<Members> {
+    let json = tokio::fs::read(path).await.with_context(|| format!("reading {}", path.display()))?;
+    Ok(Members(serde_json::from_slice(&json)?))
+}
+
+/// The file matters again when every shard that the process knows has gone or changed its address.
+async fn follow(path: PathBuf, router: Arc<Router>) {
+    loop {
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        match read(&path).await {
+            Ok(members) => router.learn(members),
+            Err(error) => tracing::warn!(error = format!("{error:#}"), "can't read the list of shards"),
+        }
+    }
+}

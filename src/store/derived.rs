@@ -1,0 +1,227 @@
+//! Latest tables and rollups. A trigger keeps them in the transaction that stores the events, so they
+//! are right whichever worker wrote, and it sees only the rows that were no duplicates.
+
+use jiff::Timestamp;
+use sha2::{Digest, Sha256};
+
+use super::{
+    Error, Result, Roles, Session, Transaction, identifier, literal,
+    tables::{self, public},
+};
+use crate::{
+    api::ColumnType,
+    schema::{Derived, Merge, Part, Shape, Table, sql_type},
+};
+
+/// A backfill or an erasure takes whole days, and about this many of a tenant's events, at a time.
+const CHUNK_ROWS: i64 = 100_000;
+
+fn list(items: impl IntoIterator<Item = String>) -> String {
+    items.into_iter().collect::<Vec<_>>().join(", ")
+}
+
+/// Stands for the key in the primary key, which couldn't hold nulls or long text. Equal values hash alike.
+pub(super) fn key_hash(table: &Table, derived: &Derived) -> String {
+    let canonical = |key: &String| match table.column_type(key) {
+        Some(ColumnType::Numeric) => format!("trim_scale({})", identifier(key)),
+        Some(ColumnType::Double) => format!("{} + 0", identifier(key)),
+        _ => identifier(key),
+    };
+    format!("substr(sha256(record_send(ROW({}))), 1, 16)", list(derived.keys.iter().map(canonical)))
+}
+
+pub(super) fn bucket(seconds: i64) -> String {
+    format!("date_bin('{seconds} seconds', time, 'epoch')")
+}
+
+/// Makes the `new` tables, and has the trigger keep all of the table's.
+pub(super) async fn create(tx: &Transaction<'_>, roles: &Roles, table: &Table, new: &[Derived]) -> Result<()> {
+    for derived in new {
+        let (name, columns) = (public(&derived.name), derived.columns(table));
+        let stored = columns.iter().skip(1).map(|(name, kind)| tables::definition(name, *kind));
+        let average = |name: &str| {
+            let kind = columns
+                .iter()
+                .find(|(column, _)| *column == format!("{name}_sum"))
+                .map_or("numeric", |(_, kind)| sql_type(*kind));
+            format!("{} {kind} GENERATED ALWAYS AS ({name}_sum / nullif({name}_count, 0)) STORED", identifier(name))
+        };
+        let time = if derived.shape == Shape::Latest { "" } else { "time," };
+        // Rows change often, and the room that is left lets them do so within their page.
+        tx.batch_execute(&format!(
+            "CREATE TABLE {name} (tenant_id text COLLATE \"C\", {}, key_hash bytea, PRIMARY KEY (tenant_id, {time} key_hash)) WITH (fillfactor = 70);
+             {}",
+            list(stored.chain(derived.averages().map(average))),
+            tables::grants(&name, roles),
+        ))
+        .await?;
+    }
+    if table.derived.is_empty() {
+        return Ok(());
+    }
+    // By name, so that writers take their locks in one order.
+    let mut all: Vec<_> = table.derived.iter().collect();
+    all.sort_by_key(|derived| &derived.name);
+    let body: String = all.iter().map(|derived| upsert(table, derived, "added", false) + ";\n").collect();
+    let function = format!("tenantry.{}", identifier(&format!("derive-{}", table.name)));
+    // Making the trigger waits for the writers in flight, so each row is either derived or there for the backfill.
+    tx.batch_execute(&format!(
+        "CREATE OR REPLACE FUNCTION {function}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+            SET search_path = pg_catalog, pg_temp SET work_mem = '64MB' SET jit = off AS {};
+         REVOKE ALL ON FUNCTION {function} FROM PUBLIC;
+         CREATE OR REPLACE TRIGGER derive AFTER INSERT ON {} REFERENCING NEW TABLE AS added FOR EACH STATEMENT
+            WHEN (current_setting('tenantry.restoring', true) IS DISTINCT FROM 'on') EXECUTE FUNCTION {function}()",
+        literal(&format!("#variable_conflict use_column\nBEGIN {body} RETURN NULL; END")),
+        tables::qualified(table),
+    ))
+    .await?;
+    Ok(())
+}
+
+/// With `only_missing`, a rollup gets what `events` has more than it. Rows and their rollups commit
+/// together, so that difference is the same in every snapshot, and writers needn't stop.
+fn upsert(table: &Table, derived: &Derived, events: &str, only_missing: bool) -> String {
+    let (name, hash) = (public(&derived.name), key_hash(table, derived));
+    let columns: Vec<_> = derived.columns(table).iter().map(|(name, _)| identifier(name)).collect();
+    let (all, keys) =
+        (columns.join(", "), derived.keys.iter().map(|key| format!(", {}", identifier(key))).collect::<String>());
+    let Shape::Rollup { seconds, .. } = derived.shape else {
+        // Events of the same time are told apart by their values, so that the order of arrival never matters.
+        let mut rank = columns[1..].to_vec();
+        rank[1..].sort();
+        let of = |row: &str| list(rank.iter().map(|column| format!("{row}.{column}")));
+        return format!(
+            "INSERT INTO {name} AS old ({all}, key_hash)
+             SELECT {all}, {hash} FROM (
+                SELECT DISTINCT ON (tenant_id{keys}) * FROM {events} events ORDER BY tenant_id{keys}, {}) newest
+             ORDER BY tenant_id{keys}
+             ON CONFLICT (tenant_id, key_hash) DO UPDATE SET ({}) = ROW({})
+             WHERE excluded.time > old.time OR excluded.time = old.time AND record_gt(ROW({}), ROW({}))",
+            list(rank.iter().map(|column| format!("{column} DESC"))),
+            rank.join(", "),
+            of("excluded"),
+            of("excluded"),
+            of("old"),
+        );
+    };
+    let (parts, bucket) = (derived.parts(table), bucket(seconds));
+    let each = |spell: &dyn Fn(&Part<'_>, String) -> String| {
+        list(parts.iter().map(|part| spell(part, identifier(&part.name))))
+    };
+    let aggregates =
+        each(&|part, name| format!("{}({}) AS {name}", part.aggregate, part.column.map_or("*".into(), identifier)));
+    let mut groups = format!(
+        "SELECT *, {hash} AS key_hash FROM (SELECT tenant_id, {bucket} AS time{keys}, {aggregates} FROM {events} events GROUP BY 1, 2{keys}) groups"
+    );
+    if only_missing {
+        let missing = each(&|part, name| {
+            if part.merge == Merge::Add {
+                format!("whole.{name} - coalesce(have.{name}, 0)")
+            } else {
+                format!("whole.{name}")
+            }
+        });
+        groups = format!(
+            "SELECT tenant_id, time{}, {missing}, key_hash FROM ({groups}) whole LEFT JOIN {name} have USING (tenant_id, time, key_hash)
+             WHERE whole.event_count > coalesce(have.event_count, 0)",
+            keys.replace(", ", ", whole."),
+        );
+    }
+    let merged = each(&|part, name| match part.merge {
+        Merge::Add => format!("{name} = coalesce(old.{name} + excluded.{name}, old.{name}, excluded.{name})"),
+        Merge::Least => format!("{name} = least(old.{name}, excluded.{name})"),
+        Merge::Greatest => format!("{name} = greatest(old.{name}, excluded.{name})"),
+    });
+    format!(
+        "INSERT INTO {name} AS old ({all}, key_hash) {groups} ORDER BY tenant_id, time, key_hash ON CONFLICT (tenant_id, time, key_hash) DO UPDATE SET {merged}"
+    )
+}
+
+/// A ledger entry that moves with each tenant. Its position is the second up to which all is derived.
+fn progress_stream(table: &Table) -> String {
+    let mut names: Vec<_> = table.names().collect();
+    names.sort_unstable();
+    format!("{}/backfill/{}", table.name, hex::encode(&Sha256::digest(names.join(" "))[..8]))
+}
+
+/// The tenants of this shard whose earlier events aren't in every derived table yet.
+pub async fn unfilled(db: &Session, table: &Table) -> Result<Vec<String>> {
+    let sql = "SELECT tenant_id FROM tenantry.ownership o WHERE $2 AND tenant_id <> '' AND owner = (SELECT name FROM tenantry.shard)
+        AND NOT EXISTS (SELECT FROM tenantry.deliveries d WHERE d.tenant_id = o.tenant_id AND stream = $1 AND last = $3)";
+    let rows = db
+        .query(&db.prepare_cached(sql).await?, &[&progress_stream(table), &!table.derived.is_empty(), &i64::MAX])
+        .await?;
+    Ok(rows.iter().map(|row| row.get(0)).collect())
+}
+
+/// Has the tenant's derived rows filled in again, after events were restored or derived rows erased.
+pub(super) async fn refill(tx: &Transaction<'_>, table: &Table, tenant_id: &str) -> Result<()> {
+    let sql = "DELETE FROM tenantry.deliveries WHERE tenant_id = $1 AND starts_with(stream, $2 || '/backfill/')";
+    tx.execute(sql, &[&tenant_id, &table.name]).await?;
+    Ok(())
+}
+
+/// Begins a transaction in which the tenant stays here. `Stale` if it is moving.
+pub async fn begin_settled<'a>(db: &'a mut Session, tenant_id: &str) -> Result<Transaction<'a>> {
+    let tx = db.transaction().await?;
+    Error::unless(
+        tx.query_opt(&tx.prepare_cached("SELECT FROM tenantry.settled(ARRAY[$1])").await?, &[&tenant_id])
+            .await?
+            .is_some(),
+    )?;
+    Ok(tx)
+}
+
+/// A condition for the tenant's next chunk of events from the second `start`, and the second after it.
+pub(super) async fn chunk(tx: &Transaction<'_>, table: &Table, tenant_id: &str, start: i64) -> Result<(String, i64)> {
+    let bound = |second: i64| {
+        Timestamp::from_second(second)
+            .map_or(if second < 0 { "-infinity" } else { "infinity" }.into(), |time| time.to_string())
+    };
+    let from = format!("tenant_id = {} AND time >= '{}'", literal(tenant_id), bound(start));
+    let last = tx
+        .query_opt(
+            &format!(
+                "SELECT time FROM {} WHERE {from} ORDER BY time OFFSET {CHUNK_ROWS} LIMIT 1",
+                tables::qualified(table)
+            ),
+            &[],
+        )
+        .await?;
+    let end = last.map_or(i64::MAX, |row| (row.get::<_, Timestamp>(0).as_second().div_euclid(86_400) + 1) * 86_400);
+    Ok((format!("{from} AND time < '{}'", bound(end)), end))
+}
+
+/// Derives the next chunk of the tenant's earlier events. True after the last.
+pub async fn backfill(db: &mut Session, table: &Table, tenant_id: &str) -> Result<bool> {
+    let (tx, stream) = (begin_settled(db, tenant_id).await?, progress_stream(table));
+    // The entry's lock keeps a second upkeep from adding the same difference.
+    let take = "INSERT INTO tenantry.deliveries AS d (tenant_id, stream, last) VALUES ($1, $2, $3)
+        ON CONFLICT (tenant_id, stream) DO UPDATE SET last = d.last RETURNING last";
+    let start = tx.query_one(take, &[&tenant_id, &stream, &i64::MIN]).await?.get(0);
+    let (range, end) = chunk(&tx, table, tenant_id, start).await?;
+    let events = format!("(SELECT * FROM {} WHERE {range})", tables::qualified(table));
+    tx.batch_execute(
+        &table.derived.iter().map(|derived| upsert(table, derived, &events, true) + ";").collect::<String>(),
+    )
+    .await?;
+    tx.execute(
+        "UPDATE tenantry.deliveries SET last = $3 WHERE tenant_id = $1 AND stream = $2",
+        &[&tenant_id, &stream, &end],
+    )
+    .await?;
+    tx.commit().await?;
+    Ok(end == i64::MAX)
+}
+
+/// Deletes a batch of a rollup's rows from before `cutoff`. True once none is left.
+pub async fn expire(db: &Session, rollup: &str, cutoff: Timestamp) -> Result<bool> {
+    let sql = format!(
+        "DELETE FROM {0} WHERE ctid = ANY (ARRAY(
+            SELECT old.ctid FROM tenantry.settled(ARRAY(SELECT tenant_id FROM tenantry.ownership o
+                WHERE (SELECT min(time) FROM {0} r WHERE r.tenant_id = o.tenant_id) < $1)) tenant,
+            LATERAL (SELECT ctid FROM {0} WHERE tenant_id = tenant COLLATE \"C\" AND time < $1) old LIMIT {CHUNK_ROWS}))",
+        public(rollup)
+    );
+    Ok(db.execute(&sql, &[&cutoff]).await? < CHUNK_ROWS as u64)
+}

@@ -1,0 +1,82 @@
+//! One process for each fleet, which looks after stored events: it erases, backfills, restores, expires,
+//! archives and sorts. It may be killed at any point, and works only on tenants that no move has claimed.
+
+mod archiving;
+mod calendar;
+mod erasing;
+mod patience;
+mod round;
+mod sorting;
+
+use std::{collections::HashMap, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use parking_lot::Mutex;
+use prometheus_client::registry::Registry;
+
+use self::round::{Caretaker, Troubles};
+use crate::{
+    api::Period,
+    plan::Plan,
+    routing::{Router, Seeds},
+    store::reports,
+    telemetry,
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    seeds: Seeds,
+    /// A JSON file of the fleet's pipelines.
+    #[arg(long, env = "TENANTRY_PLAN")]
+    plan: PathBuf,
+    /// The rest between two rounds that found nothing to do.
+    #[arg(long, default_value = "10s")]
+    rest: Period,
+    /// Where probes are served.
+    #[arg(long, default_value = "0.0.0.0:9090")]
+    telemetry: SocketAddr,
+}
+
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let stop = telemetry::stop_signal()?;
+    let plan: Plan = serde_json::from_slice(&std::fs::read(&options.plan).context("reading the plan")?)?;
+    let router = options.seeds.router(|roles| roles.upkeep, "upkeep".into()).await?;
+    telemetry::serve(options.telemetry, Registry::default(), || true).await?;
+    let troubles = Arc::new(Mutex::new(Troubles::new()));
+    tokio::spawn(report(router.clone(), plan.pipelines.keys().cloned().collect(), troubles.clone()));
+    let mut caretaker =
+        Caretaker { plan, router: router.clone(), secret: options.seeds.password, memory: HashMap::new() };
+    let rounds = async {
+        loop {
+            let (mut found, mut is_busy) = (Troubles::new(), false);
+            for shard in router.shards().0 {
+                match caretaker.visit(&shard, &mut found).await {
+                    Ok(more) => is_busy |= more,
+                    Err(error) => tracing::warn!(shard = shard.shard, %error, "upkeep was cut short"),
+                }
+            }
+            for (table, trouble) in
+                found.iter().filter(|(table, trouble)| troubles.lock().get(*table) != Some(*trouble))
+            {
+                tracing::warn!(table, error = trouble, "upkeep is in trouble");
+            }
+            *troubles.lock() = found;
+            tokio::time::sleep(if is_busy { Duration::ZERO } else { options.rest.0 }).await;
+        }
+    };
+    stop.run_until_cancelled(rounds).await.unwrap_or(Ok(()))
+}
+
+async fn report(router: Arc<Router>, tables: Vec<String>, troubles: Arc<Mutex<Troubles>>) {
+    loop {
+        if let Some(shard) = router.shards().0.first() {
+            for table in &tables {
+                let (subject, trouble) = (reports::upkeep_of(table), troubles.lock().get(table).cloned());
+                _ = async { reports::send(&shard.session().await?, &subject, &subject, trouble.as_deref()).await }
+                    .await;
+            }
+        }
+        tokio::time::sleep(Duration::from_secs(2)).await;
+    }
+}

@@ -1,0 +1,32 @@
+//! Sorts a closed partition by tenant, so that a small tenant's rows lie on a few pages.
+
+use jiff::Timestamp;
+
+use super::{calendar, patience::Patience};
+use crate::{
+    schema::Table,
+    store::{Result, Session, disk, ownership, seals},
+};
+
+/// True if one was sorted. One that gets a late row meanwhile is left for the next round.
+pub async fn sort_one(db: &Session, table: &Table, patience: &mut Patience) -> Result<bool> {
+    let now = Timestamp::now();
+    let (partitions, usage) = (seals::partitions(db, &table.name, now.as_second()).await?, disk::usage(db).await?);
+    // The copy, its index, its WAL and the sort's own files.
+    let fits = |bytes: u64| usage.is_none_or(|usage| usage.free > usage.reserve() + 4 * bytes);
+    let holdings = ownership::count_owned(db).await?;
+    for partition in
+        calendar::unsorted(table, &partitions, now).filter(|partition| holdings > 1 && fits(partition.bytes)).take(3)
+    {
+        seals::seal(db, &table.name, partition.starts).await?;
+        let copy = seals::make_sorted_copy(db, &table.name, partition.starts).await?;
+        let swapped =
+            patience.persist(async |insist| seals::swap(db, &table.name, partition.starts, &copy, insist).await).await;
+        seals::discard_sorted_copy(db).await?;
+        if swapped? == Some(true) {
+            tracing::info!(table = table.name, starts = partition.starts, "sorted a partition");
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

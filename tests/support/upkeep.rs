@@ -1,0 +1,33 @@
+//! `tenantry upkeep` as a process. Dropping it is a `kill -9`.
+
+use std::process::Command;
+
+use tenantry::plan::{Plan, PlannedPipeline};
+
+use super::{Server, lab::Lab, log, own_address, s3::CREDENTIALS, worker::PASSWORD};
+
+pub struct Upkeep(pub Server);
+
+pub fn plan(pipelines: &[(&str, &str)], secret: &str) -> Plan {
+    let planned = |(table, spec): &(&str, &str)| {
+        let archive_keys = Some((CREDENTIALS[0].1.into(), secret.into()));
+        (table.to_string(), PlannedPipeline { spec: serde_saphyr::from_str(spec).unwrap(), archive_keys })
+    };
+    Plan { namespace: "lab".into(), pipelines: pipelines.iter().map(planned).collect() }
+}
+
+impl Upkeep {
+    /// Each pipeline as its table's name and its spec.
+    pub fn start(lab: &Lab, pipelines: &[(&str, &str)]) -> Self {
+        Self::with_plan(lab, &plan(pipelines, CREDENTIALS[1].1))
+    }
+
+    pub fn with_plan(lab: &Lab, plan: &Plan) -> Self {
+        let (host, mut command) = (own_address(), Command::new(env!("CARGO_BIN_EXE_tenantry")));
+        let file = lab.folder.path().join(format!("plan-{host}"));
+        std::fs::write(&file, serde_json::to_vec(plan).unwrap()).unwrap();
+        command.args(["upkeep", "--password", PASSWORD, "--rest", "100ms", "--telemetry", &format!("{host}:19090")]);
+        command.arg("--shards").arg(lab.folder.path().join("shards.json")).arg("--plan").arg(file);
+        Self(Server(command.stdout(log()).spawn().unwrap()))
+    }
+}

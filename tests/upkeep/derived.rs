@@ -1,0 +1,123 @@
+use std::time::Duration;
+
+use rand::prelude::*;
+use serde_json::json;
+
+use crate::{
+    DAY, START, expect,
+    support::{
+        lab::{Lab, Shard},
+        postgres::{connect, query},
+        until,
+        upkeep::Upkeep,
+    },
+};
+
+const COLUMNS: &str = "id: {from: id}, columns: [{name: host, type: text}, {name: zone, type: numeric}, {name: n, type: bigint}, {name: x, type: double}]";
+const DERIVED: &str = "latest: [{name: by_host, key: [host, zone]}], rollups: [{name: r, groupBy: [host, zone],
+    measures: [{name: events, function: count}, {name: ns, function: count, column: n}, {name: total, function: sum, column: n},
+        {name: low, function: min, column: x}, {name: high, function: max, column: n}, {name: mean, function: avg, column: x}],
+    intervals: [{every: 2s}, {every: 1h}, {every: 1d}]}]";
+
+/// Event `id` is always the same, so that sending it again is a duplicate. Many share a time.
+fn event(seed: u64, id: u64) -> String {
+    let mut random = StdRng::seed_from_u64(seed << 32 | id);
+    let (hosts, zones) =
+        ([json!("a"), json!(""), json!(null), json!("x".repeat(5000))], [json!("1"), json!("1.0"), json!(null)]);
+    let (tenant, time) = (
+        ["mover", "left"].choose(&mut random),
+        START + random.random_range(0..12) * DAY / 4 + random.random_range(0..4),
+    );
+    let (n, x) = (
+        random.random_bool(0.8).then(|| random.random::<i64>()),
+        random.random_bool(0.8).then(|| f64::from(random.random_range(-99..99)) / 4.0),
+    );
+    json!({"tenant": tenant, "time": time, "id": id, "host": hosts.choose(&mut random), "zone": zones.choose(&mut random), "n": n, "x": x}).to_string()
+}
+
+async fn assert_equal_to_raw(shard: &Shard) {
+    let differences = async |a: &str, b: &str| {
+        shard
+            .sql(&format!("SELECT count(*) FROM ((({a}) EXCEPT ALL ({b})) UNION ALL (({b}) EXCEPT ALL ({a}))) d"))
+            .await
+    };
+    for every in ["2s", "1h", "1d"] {
+        let raw = format!(
+            "SELECT tenant_id, date_bin('{every}', time, 'epoch'), host, zone, count(*), count(n), sum(n), min(x), max(n), avg(x) FROM events GROUP BY 1, 2, 3, 4"
+        );
+        let rollup =
+            format!("SELECT tenant_id, time, host, zone, events, ns, total, low, high, mean FROM events_r_{every}");
+        assert_eq!(differences(&raw, &rollup).await, "0", "every {every}");
+    }
+    let raw = "SELECT DISTINCT ON (tenant_id, host, zone) tenant_id, time, id, host, zone, n, x FROM events ORDER BY tenant_id, host, zone, time DESC, id DESC";
+    assert_eq!(differences(raw, "SELECT tenant_id, time, id, host, zone, n, x FROM events_by_host").await, "0");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn derived_tables_equal_the_raw_rows_through_duplicates_late_events_a_backfill_and_moves() {
+    for seed in 0..3 {
+        let (lab, plain, derived) =
+            (Lab::start(2).await, format!("{{{COLUMNS}}}"), format!("{{{COLUMNS}, {DERIVED}}}"));
+        let (mover, _) = (lab.tenant("mover", 0).await, lab.tenant("left", 0).await);
+        let (first, is_over) = (if seed == 0 { &derived } else { &plain }, std::cell::Cell::new(false));
+        let workers =
+            [lab.worker("events", first).await, lab.worker("events", first).await, lab.worker("events", first).await];
+        let send = async |index: usize| {
+            let (mut random, mut newest) = (StdRng::seed_from_u64(seed * 10 + index as u64), 500);
+            while !is_over.get() {
+                newest += 20;
+                workers[index]
+                    .post((0..30).map(|_| event(seed, random.random_range(0..newest))).collect::<String>())
+                    .await;
+                tokio::time::sleep(Duration::from_millis(30)).await;
+            }
+        };
+        let change = async {
+            expect(&lab[0], "SELECT count(*) > 300 FROM events", "t").await;
+            let mut moving = lab.mover("mover", 0, 1);
+            crate::support::lab::run_to(&mut moving, tenantry::mover::protocol::Step::Verify).await;
+            lab.table("events", &derived, [0]).await;
+            for lifetime in [0, 60, 120] {
+                let _killed = [Upkeep::start(&lab, &[]), Upkeep::start(&lab, &[])];
+                tokio::time::sleep(Duration::from_millis(lifetime)).await;
+            }
+            let _upkeep = Upkeep::start(&lab, &[]);
+            assert_eq!(crate::support::lab::finish(&mut moving, false).await, tenantry::api::Phase::Succeeded);
+            for shard in &lab.shards {
+                let db = shard.database.session().await.unwrap();
+                let table = tenantry::store::tables::list(&db).await.unwrap().remove(0);
+                until("all is backfilled", async || {
+                    tenantry::store::derived::unfilled(&db, &table).await.unwrap().is_empty()
+                })
+                .await;
+            }
+            lab.relocate("left", 0, 1).await;
+            is_over.set(true);
+        };
+        tokio::join!(send(0), send(1), send(2), change);
+        assert!(workers[0].metric(&["duplicates"]).await > 0.0);
+        for shard in &lab.shards {
+            assert_equal_to_raw(shard).await;
+        }
+        let session = connect(&mover.uri(&lab[1])).await.unwrap();
+        let visible = "SELECT DISTINCT tenant_id FROM events_r_1h UNION SELECT tenant_id FROM events_by_host";
+        assert_eq!(query(&session, visible).await.unwrap(), "mover");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_interval_has_its_own_retention_and_outlives_the_events() {
+    let spec = "{retention: 1d, rollups: [{name: r, measures: [{name: events, function: count}], intervals: [{every: 1m, retention: 2d}, {every: 1d}]}]}";
+    let lab = Lab::start(1).await;
+    lab.tenant("acme", 0).await;
+    let aged =
+        |days: i64| json!({"tenant": "acme", "time": jiff::Timestamp::now().as_second() - days * DAY}).to_string();
+    lab.worker("events", "{}").await.post([0, 3, 4].map(aged).concat()).await;
+    lab.worker("kept", "{}").await.post(aged(3000)).await;
+    lab.table("events", spec, [0]).await;
+    let _upkeep = Upkeep::start(&lab, &[("events", spec), ("kept", "{}")]);
+    let counts = ["events", "events_r_1m", "events_r_1d", "kept"]
+        .map(|table| format!("(SELECT count(*) FROM {table})"))
+        .join(", ");
+    expect(&lab[0], &format!("SELECT {counts}"), "1|1|3|1").await;
+}

@@ -1,0 +1,51 @@
+//! Derived tables, sorting, retention, the archive, erasure and full disks, on real PostgreSQL and S3.
+
+#![allow(clippy::unwrap_used)]
+
+mod archive;
+mod derived;
+mod disk;
+mod erasure;
+mod sorting;
+#[path = "../support/mod.rs"]
+pub mod support;
+
+use std::process::Command;
+
+use crate::support::{
+    lab::{Lab, Shard},
+    postgres::tools,
+    s3::S3,
+    until,
+};
+
+/// Midnight on 2026-03-01.
+const START: i64 = 1_772_323_200;
+const DAY: i64 = 86_400;
+
+async fn expect(shard: &Shard, sql: &str, answer: &str) {
+    until(&format!("{sql} gives {answer}"), async || shard.sql(sql).await == answer).await;
+}
+
+async fn until_no_partition_is_left(lab: &Lab) {
+    for shard in &lab.shards {
+        expect(shard, "SELECT count(*) FROM tenantry.partitions", "0").await;
+    }
+}
+
+/// Asks DuckDB about the archive, which it knows as `archive`.
+async fn ask_duckdb(s3: &S3, sql: &str) -> String {
+    let (folder, program) = (tempfile::tempdir().unwrap(), tools().join("duckdb/bin/duckdb"));
+    assert!(program.exists(), "DuckDB is missing; run: e2e/tools duckdb");
+    s3.download("archive", folder.path()).await;
+    let view = "SET autoinstall_known_extensions = false;
+        CREATE VIEW archive AS FROM read_parquet('archive/events/*/*/*.parquet', hive_partitioning = true, union_by_name = true, filename = true)";
+    let output = Command::new(program)
+        .args(["-list", "-noheader", "-c", &format!("{view}; {sql}")])
+        .current_dir(&folder)
+        .env("HOME", folder.path())
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim().into()
+}

@@ -1,0 +1,81 @@
+use tenantry::store::seals;
+
+use crate::{
+    START, expect,
+    support::{
+        lab::{Lab, Tenant},
+        postgres::{connect, query},
+        upkeep::Upkeep,
+        worker::Worker,
+    },
+};
+
+const IS_SORTED: &str = "SELECT bool_and(tenant_id >= earlier) FROM (SELECT tenant_id, lag(tenant_id) OVER (ORDER BY ctid) AS earlier FROM events) rows";
+
+async fn interleaved() -> (Lab, Tenant, Worker) {
+    let lab = Lab::start(1).await;
+    let (tenant, _) = (lab.tenant("t0", 0).await, lab.tenant("t1", 0).await);
+    let worker = lab.worker("events", "id: {from: id}").await;
+    worker.post(late(0)).await;
+    lab[0].sql(&format!("INSERT INTO events SELECT 't' || n % 2, to_timestamp({START} + n), n, '{{}}' FROM generate_series(1, 39999) n")).await;
+    (lab, tenant, worker)
+}
+
+fn late(id: i64) -> String {
+    format!(r#"{{"tenant":"t0","time":{START},"id":{id}}}"#)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sorting_waits_for_an_old_snapshot_and_blocks_no_reader() {
+    let (lab, tenant, worker) = interleaved().await;
+    let (old, other) = (connect(&tenant.uri(&lab[0])).await.unwrap(), connect(&tenant.uri(&lab[0])).await.unwrap());
+    query(&old, "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await.unwrap();
+    let _upkeep = Upkeep::start(&lab, &[]);
+    expect(
+        &lab[0],
+        "SELECT count(*) FROM pg_stat_statements WHERE query LIKE '%swap_in_sorted_copy($1%' AND calls > 2",
+        "1",
+    )
+    .await;
+    for session in [&other, &old] {
+        assert_eq!(query(session, "SELECT count(*) FROM events").await.unwrap(), "20000");
+    }
+    assert_eq!(lab[0].sql(IS_SORTED).await, "f");
+    query(&old, "COMMIT").await.unwrap();
+    expect(&lab[0], IS_SORTED, "t").await;
+    assert_eq!(query(&other, "SELECT count(*) FROM events").await.unwrap(), "20000");
+    assert_eq!(worker.post(late(0) + &late(-1)).await, [1, 1, 0], "the sorted partition is indexed and takes rows");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_late_row_or_a_killed_sort_loses_nothing() {
+    let (lab, _, worker) = interleaved().await;
+    let db = lab[0].database.session().await.unwrap();
+    seals::seal(&db, "events", START).await.unwrap();
+    let copy = seals::make_sorted_copy(&db, "events", START).await.unwrap();
+    worker.post(late(-1)).await;
+    crate::support::until("the swap is refused", async || {
+        seals::swap(&db, "events", START, &copy, false).await.unwrap().inspect(|swapped| assert!(!swapped)).is_some()
+    })
+    .await;
+    let _upkeep = Upkeep::start(&lab, &[]);
+    expect(&lab[0], IS_SORTED, "t").await;
+    let left = "SELECT count(*), to_regclass('tenantry_partitions.\"sorted-copy\"') FROM events";
+    assert_eq!(lab[0].sql(left).await, "40001|");
+}
+
+#[tokio::test]
+async fn a_tenant_that_holds_a_table_is_ended_only_when_upkeep_insists() {
+    let (lab, tenant, _worker) = interleaved().await;
+    let (holder, db) = (connect(&tenant.uri(&lab[0])).await.unwrap(), lab[0].database.session().await.unwrap());
+    query(&holder, "BEGIN; SELECT count(*), pg_sleep(1) FROM events").await.unwrap();
+    assert!(
+        seals::drop_partitions(&db, "events", &[START], false, false)
+            .await
+            .unwrap_err()
+            .to_string()
+            .contains("lock timeout")
+    );
+    assert!(seals::drop_partitions(&db, "events", &[START], false, true).await.unwrap());
+    assert!(query(&holder, "SELECT 1").await.is_err());
+}
