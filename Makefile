@@ -27,7 +27,7 @@ down:
 
 test: rust
 	@e2e/tools node postgres kubernetes kafka s3 duckdb
-	cargo test --locked --lib --test offline --test postgres --test sources --test upkeep --test faults
+	cargo test --locked --lib --test offline --test postgres --test sources --test upkeep --test gateway --test faults
 	@$(MAKE) --no-print-directory up PROFILE=dev
 	e2e/run cargo test --locked --offline --test cluster
 
@@ -38,6 +38,10 @@ soak: rust
 bench: rust
 	@e2e/tools postgres kafka s3
 	cargo bench --locked --bench suite -- $(ONLY)
+ifneq ($(filter gateway,$(or $(ONLY),gateway)),)
+	@$(MAKE) --no-print-directory up PROFILE=release
+	e2e/run cargo bench --locked --offline --bench suite -- --on-cluster
+endif
 
 crds: rust
 	cargo run --quiet -- crds crds charts/tenantry/files/crds

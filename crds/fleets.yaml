@@ -115,6 +115,34 @@ spec:
                         x-kubernetes-validations:
                         - message: parameters can't set wal_level, port, listen_addresses, data_directory or fsync
                           rule: "!['wal_level', 'port', 'listen_addresses', 'data_directory', 'fsync'].exists(name, name in self)"
+                      readReplicas:
+                        description: Copies of the shard that answer the Queries which allow it. They are no backup.
+                        nullable: true
+                        properties:
+                          idleFor:
+                            default: 10m
+                            description: One is removed each time that they have been idle for this long.
+                            maxLength: 24
+                            pattern: ^([0-9]{1,5}(ms|s|m|h|d))+$
+                            type: string
+                          max:
+                            description: How many there may be while queries queue.
+                            format: uint32
+                            maximum: 8.0
+                            minimum: 0.0
+                            type: integer
+                          min:
+                            default: 0
+                            description: How many there always are.
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                        required:
+                        - max
+                        type: object
+                        x-kubernetes-validations:
+                        - message: min must not be more than max
+                          rule: self.min <= self.max
                       resources:
                         description: The container's CPU and memory.
                         nullable: true
@@ -301,6 +329,171 @@ spec:
                 items:
                   type: string
                 type: array
+              gateway:
+                default:
+                  connectionsPerShard: 12
+                  replicas: 1
+                description: The query gateway, at the Service `<fleet>-gateway`, port 8080.
+                properties:
+                  allowedOrigins:
+                    description: >-
+                      The origins that browsers may call from, such as `https://app.example.com`, or
+                      `*`.
+                    items:
+                      pattern: ^(\*|https?://[-.:a-z0-9]+)$
+                      type: string
+                    type: array
+                  connectionsPerShard:
+                    default: 12
+                    description: >-
+                      How many queries each pod runs at once on each server. One tenant gets a
+                      quarter of them at most.
+                    format: uint32
+                    maximum: 200.0
+                    minimum: 1.0
+                    type: integer
+                  jwt:
+                    description: Accepts JSON Web Tokens, beside tenants' own tokens.
+                    nullable: true
+                    properties:
+                      audience:
+                        description: What a token's `aud` must include.
+                        minLength: 1
+                        type: string
+                      issuer:
+                        description: What a token's `iss` must be.
+                        minLength: 1
+                        type: string
+                      jwksUrl:
+                        description: Where the issuer publishes its keys.
+                        nullable: true
+                        pattern: ^https?://[^ ]+$
+                        type: string
+                      secretRef:
+                        description: >-
+                          A Secret whose key `key` is a public key in PEM, or a shared secret of at least
+                          32 bytes.
+                        nullable: true
+                        properties:
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      tenantClaim:
+                        default: tenant
+                        description: The claim that holds the tenant's id.
+                        type: string
+                    required:
+                    - audience
+                    - issuer
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set jwksUrl or secretRef
+                      rule: has(self.jwksUrl) != has(self.secretRef)
+                  replicas:
+                    default: 1
+                    description: The number of its pods.
+                    format: uint32
+                    maximum: 100.0
+                    minimum: 0.0
+                    type: integer
+                  resources:
+                    description: Each pod's CPU and memory.
+                    nullable: true
+                    properties:
+                      limits:
+                        additionalProperties:
+                          description: |-
+                            Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                            The serialization format is:
+
+                            ``` <quantity>        ::= <signedNumber><suffix>
+
+                            	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                            <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                            	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                            <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                            	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                            <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                            No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                            When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                            Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                            - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                            The sign will be omitted unless the number is negative.
+
+                            Examples:
+
+                            - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                            Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                            Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                            This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                          x-kubernetes-int-or-string: true
+                        description: The most that the container may use, as in a pod.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          description: |-
+                            Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.
+
+                            The serialization format is:
+
+                            ``` <quantity>        ::= <signedNumber><suffix>
+
+                            	(Note that <suffix> may be empty, from the "" case in <decimalSI>.)
+
+                            <digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= "+" | "-" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei
+
+                            	(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)
+
+                            <decimalSI>       ::= m | "" | k | M | G | T | P | E
+
+                            	(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)
+
+                            <decimalExponent> ::= "e" <signedNumber> | "E" <signedNumber> ```
+
+                            No matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.
+
+                            When a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.
+
+                            Before serializing, Quantity will be put in "canonical form". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:
+
+                            - No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.
+
+                            The sign will be omitted unless the number is negative.
+
+                            Examples:
+
+                            - 1.5 will be serialized as "1500m" - 1.5Gi will be serialized as "1536Mi"
+
+                            Note that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.
+
+                            Non-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)
+
+                            This format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation.
+                          x-kubernetes-int-or-string: true
+                        description: What the container is guaranteed, as in a pod.
+                        type: object
+                    type: object
+                type: object
               isolation:
                 default:
                   cooldown: 1h

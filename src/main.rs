@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use clap::Parser;
-use tenantry::{api, cli, demo, ingest, operator, store, telemetry, upkeep};
+use tenantry::{api, cli, demo, gateway, ingest, operator, store, telemetry, upkeep};
 
 /// Multi-tenant analytics on PostgreSQL, run by a Kubernetes operator.
 #[derive(Parser)]
@@ -11,6 +11,8 @@ enum Command {
     Operator(operator::Options),
     /// Runs one ingest worker. The operator starts these.
     Ingest(ingest::Options),
+    /// Runs a query gateway. The operator starts these.
+    Gateway(gateway::Options),
     /// Runs a fleet's upkeep. The operator starts it.
     Upkeep(upkeep::Options),
     /// Lists or replays the events that a pipeline couldn't store as rows.
@@ -40,6 +42,10 @@ async fn main() -> anyhow::Result<()> {
         Command::Upkeep(options) => {
             telemetry::start_logging();
             upkeep::run(options).await
+        }
+        Command::Gateway(options) => {
+            telemetry::start_logging();
+            gateway::run(options).await
         }
         Command::DeadLetters(options) => cli::dead_letters::run(options).await,
         Command::Demo(options) => demo::run(options).await,

@@ -62,3 +62,9 @@ pub fn stop_signal() -> std::io::Result<CancellationToken> {
     });
     Ok(token)
 }
+
+/// Returns a while after `stop`: Kubernetes takes that long to stop sending requests.
+pub async fn linger(stop: CancellationToken, time: std::time::Duration) {
+    stop.cancelled().await;
+    tokio::time::sleep(time).await;
+}

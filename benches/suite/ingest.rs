@@ -25,7 +25,7 @@ use crate::{
     upkeep::ROLLUP,
 };
 
-const ROWS: usize = 2_000_000;
+const ROWS: usize = 1_000_000;
 const REQUEST_ROWS: usize = 2000;
 const SENDERS: usize = 16;
 const ROUNDS: usize = 3;
@@ -88,7 +88,7 @@ pub async fn run() {
 impl Bench {
     async fn start() -> Self {
         let (lab, mut random) = (Lab::direct(1, &SETTINGS).await, StdRng::seed_from_u64(1));
-        dataset::add_tenants(&lab).await;
+        lab[0].sql(&dataset::tenants()).await;
         let mut event = |n: usize| {
             dataset::event(dataset::skewed_tenant(&mut random), START + (n * 86_400 / ROWS) as i64, &mut random)
         };

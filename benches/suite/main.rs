@@ -4,6 +4,9 @@
 #![allow(clippy::unwrap_used)]
 
 mod dataset;
+#[path = "../../tests/cluster/fleet.rs"]
+pub mod fleet;
+mod gateway;
 mod ingest;
 mod moves;
 mod report;
@@ -13,6 +16,10 @@ mod upkeep;
 
 #[tokio::main]
 async fn main() {
+    // It runs apart, since the cluster that it needs would take time from the others.
+    if std::env::args().any(|argument| argument == "--on-cluster") {
+        return gateway::run().await;
+    }
     let words: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     let is_wanted = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
     if is_wanted("ingest") {

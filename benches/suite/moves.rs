@@ -48,7 +48,7 @@ async fn write(sender: Sender, tenant: fn(&mut StdRng) -> u32, is_over: Arc<Atom
 pub async fn run() {
     let lab = Lab::direct(3, &[&SETTINGS[..], &["log_lock_waits=on", "deadlock_timeout=1ms"]].concat()).await;
     lab.tenant("t0", 0).await;
-    dataset::add_tenants(&lab).await;
+    lab[0].sql(&dataset::tenants()).await;
     let worker = lab.worker("findings", COLUMNS).await;
     dataset::fill(&lab[0], ROWS, DAYS, PERCENT).await;
     let bare = bare_copy(&lab).await;
@@ -119,5 +119,6 @@ async fn bare_copy(lab: &Lab) -> Duration {
     let time = started.elapsed();
     // So that its vacuum and its checkpoint don't run during the move.
     lab[2].sql("TRUNCATE findings; CHECKPOINT").await;
+    assert!(Command::new("sync").status().unwrap().success());
     time
 }

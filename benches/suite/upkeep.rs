@@ -33,7 +33,7 @@ async fn wait_for(lab: &Lab, sql: &str) {
 pub async fn pool() -> (Lab, Tenant) {
     let lab = Lab::direct(1, &SETTINGS).await;
     let large = lab.tenant("t0", 0).await;
-    dataset::add_tenants(&lab).await;
+    lab[0].sql(&dataset::tenants()).await;
     lab.table("findings", COLUMNS, [0]).await;
     dataset::fill(&lab[0], ROWS, 30, 25).await;
     (lab, large)

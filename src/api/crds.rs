@@ -3,7 +3,7 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::{Erasure, Fleet, IngestPipeline, Shard, Tenant, TenantMigration};
+use super::{Erasure, Fleet, IngestPipeline, Query, Shard, Tenant, TenantMigration};
 
 /// Each definition as YAML, with the name of its file in `crds/`.
 pub fn files() -> anyhow::Result<Vec<(String, String)>> {
@@ -28,6 +28,7 @@ pub fn files() -> anyhow::Result<Vec<(String, String)>> {
         file::<Tenant>(Some(tenant_rules), true),
         file::<IngestPipeline>(Some(pipeline_rules), true),
         file::<TenantMigration>(None, false),
+        file::<Query>(None, false),
         file::<Erasure>(None, false),
     ]
     .into_iter()

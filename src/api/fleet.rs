@@ -2,7 +2,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ByteSize, Conditions, Limits, Managed, Period};
+use super::{ByteSize, Conditions, Gateway, Limits, Managed, Period};
 
 /// The policy for all shards and tenants of a namespace.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -20,6 +20,8 @@ pub struct FleetSpec {
     pub dedicated_shard: DedicatedShard,
     /// The limits of every tenant that doesn't set its own.
     pub tenant_limits: Limits,
+    /// The query gateway, at the Service `<fleet>-gateway`, port 8080.
+    pub gateway: Gateway,
     /// Ids of shard databases that are lost for good. The fleet stops waiting for them, and places their tenants anew, empty.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub forget_databases: Vec<String>,

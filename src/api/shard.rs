@@ -5,7 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ByteSize, Conditions, DeletionPolicy};
+use super::{ByteSize, Conditions, DeletionPolicy, Period};
 
 /// Where the database comes from, and which tenants it takes.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -91,6 +91,28 @@ pub struct Managed {
     /// Where the pod may run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scheduling: Option<Scheduling>,
+    /// Copies of the shard that answer the Queries which allow it. They are no backup.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub read_replicas: Option<ReadReplicas>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{"rule": "self.min <= self.max", "message": "min must not be more than max"}]))]
+pub struct ReadReplicas {
+    /// How many there always are.
+    #[serde(default)]
+    pub min: u32,
+    /// How many there may be while queries queue.
+    #[schemars(range(max = 8))]
+    pub max: u32,
+    /// One is removed each time that they have been idle for this long.
+    #[serde(default = "ten_minutes")]
+    pub idle_for: Period,
+}
+
+fn ten_minutes() -> Period {
+    Period::seconds(600)
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -162,6 +184,8 @@ pub struct ShardStatus {
     pub volume: Option<String>,
     /// How much of that is in use.
     pub used_percent: Option<u32>,
+    /// How many read replicas are ready.
+    pub read_replicas: Option<u32>,
     /// PostgreSQL's version.
     pub version: Option<String>,
     /// Tells this database from any other, even one at the same address.

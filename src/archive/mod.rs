@@ -22,7 +22,8 @@ use crate::{
     store::archives::{Entry, Event},
 };
 
-const PART_BYTES: u64 = 8 << 20;
+/// The least that S3 allows. A file can have 10,000 parts.
+const PART_BYTES: u64 = 5 << 20;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 /// Stores limit the length of a path's parts.
 const LONGEST_TENANT: usize = 200;

@@ -98,10 +98,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     // Once ready it stays so: with its shards down, a 503 is a better answer than a refused connection.
     telemetry::serve(options.telemetry, registry, move || router.has_made_contact()).await?;
 
-    let lingered = async move {
-        stop.cancelled().await;
-        tokio::time::sleep(options.linger.0).await;
-    };
+    let lingered = telemetry::linger(stop, options.linger.0);
     let serving = async {
         axum::serve(listener, endpoint.routes(spec.source.is_http())).with_graceful_shutdown(lingered).await?;
         endpoint.requests.close();

@@ -2,10 +2,12 @@
 
 use std::{
     collections::HashSet,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::Arc,
     time::{Duration, Instant},
 };
 
+use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio_postgres::error::SqlState;
@@ -25,6 +27,11 @@ use crate::{
 
 /// Bounds how long one transaction holds its fences, and so the pause of a cutover.
 const MOST_EVENTS_IN_A_COMMIT: usize = 20_000;
+
+/// A large batch is split by tenant between this many transactions, which then share no row or lock.
+const LANES: usize = 2;
+/// A smaller one isn't worth a second commit.
+const FEWEST_EVENTS_TO_SPLIT: usize = 500;
 
 /// How long the shard is asked about a commit whose answer was lost.
 const LONGEST_INQUIRY: Duration = Duration::from_secs(30);
@@ -58,10 +65,10 @@ struct Job {
     reply: oneshot::Sender<Receipt>,
 }
 
-/// The way in to one shard. Its task ends when this is dropped.
+/// The way in to one shard. Its tasks end when this is dropped.
 pub struct Writer {
     shard: Arc<Shard>,
-    jobs: mpsc::UnboundedSender<Job>,
+    lanes: [mpsc::UnboundedSender<Job>; LANES],
 }
 
 struct Shard {
@@ -74,10 +81,13 @@ struct Shard {
 impl Writer {
     pub fn start(link: Arc<Link>, pipeline: Arc<Pipeline>) -> Self {
         let shard = Arc::new(Shard { link, pipeline, partitions: Mutex::default() });
-        let (jobs, queue) = mpsc::unbounded_channel();
-        let commit = CommitId { writer: hex::encode(rand::random::<[u8; 12]>()), sequence: 0 };
-        tokio::spawn(Committer { shard: shard.clone(), commit, care: Care::Plain }.run(queue));
-        Self { shard, jobs }
+        let lanes = std::array::from_fn(|_| {
+            let (jobs, queue) = mpsc::unbounded_channel();
+            let commit = CommitId { writer: hex::encode(rand::random::<[u8; 12]>()), sequence: 0 };
+            tokio::spawn(Committer { shard: shard.clone(), commit, care: Care::Plain }.run(queue));
+            jobs
+        });
+        Self { shard, lanes }
     }
 
     pub fn serves(&self, link: &Arc<Link>) -> bool {
@@ -89,23 +99,44 @@ impl Writer {
         if let Err(error) = self.shard.make_partitions(&mut parcels).await {
             return Receipt::all_returned(parcels, &Setback::Failed(error.to_string()));
         }
-        let (reply, receipt) = oneshot::channel();
-        _ = self.jobs.send(Job { parcels, reply });
-        // The task outlives this, unless it panicked. Its parcels are then gone, and nobody may think them stored.
-        receipt.await.unwrap_or_else(|_| std::process::abort())
+        let lanes = if parcels.iter().map(Parcel::events).sum::<usize>() < FEWEST_EVENTS_TO_SPLIT { 1 } else { LANES };
+        let mut parts = [const { Vec::new() }; LANES];
+        for parcel in parcels {
+            parts[BuildHasherDefault::<DefaultHasher>::new().hash_one(&parcel.tenant) as usize % lanes].push(parcel);
+        }
+        let send = |(parcels, lane): (Vec<Parcel>, &mpsc::UnboundedSender<Job>)| {
+            let (reply, receipt) = oneshot::channel();
+            (!parcels.is_empty()).then(|| lane.send(Job { parcels, reply })).map(|_| receipt)
+        };
+        let (receipts, mut whole): (Vec<_>, _) =
+            (parts.into_iter().zip(&self.lanes).filter_map(send).collect(), Receipt::default());
+        for receipt in join_all(receipts).await {
+            // A task outlives this, unless it panicked. Its parcels are then gone, and nobody may think them stored.
+            let receipt = receipt.unwrap_or_else(|_| std::process::abort());
+            whole.tally += receipt.tally;
+            whole.returned.extend(receipt.returned);
+            whole.debts.extend(receipt.debts);
+        }
+        whole
     }
 }
 
 impl Shard {
     async fn make_partitions(&self, parcels: &mut [Parcel]) -> Result<()> {
         let table = &self.pipeline.table;
+        let mut known = None;
         for parcel in parcels {
+            // Most rows are of the partition that the one before was of.
+            if parcel.rows.iter().all(|row| Some(table.partition_of(row.time)) == known) {
+                continue;
+            }
             let mut starts: Vec<_> = parcel.rows.iter().map(|row| table.partition_of(row.time)).collect();
             starts.sort_unstable();
             starts.dedup();
             let mut refused = HashSet::new();
             for start in starts {
                 if self.partitions.lock().contains(&start) {
+                    known = Some(start);
                     continue;
                 }
                 let db = self.link.database.session().await?;

@@ -8,7 +8,7 @@ use crate::{
     store::{
         Database, Error, Result, Session, arrivals, checksum,
         departures::{self, Attempt, Departure, Stage},
-        fence, tables,
+        fence, horizons, logins, tables,
     },
 };
 
@@ -92,6 +92,11 @@ impl Mover {
     pub(super) async fn cut_over(&mut self, target: &Database, departure: &Departure) -> Result<()> {
         let attempt = &departure.attempt;
         let (witnesses, mut db) = (self.witnesses(target, attempt).await?, self.source.session().await?);
+        // All that the gateway needs is there first, in case this process dies after the commit.
+        logins::sync(target, &attempt.tenant_id).await?;
+        for (table, since) in horizons::list(&db).await? {
+            horizons::raise(&witnesses.target, &table, since).await?;
+        }
         let started = Instant::now();
         let fence = fence::hold(&mut db, &attempt.tenant_id).await?;
         match witnesses.drain(self.pacer.patience()).await? {

@@ -22,7 +22,7 @@ use super::{
     names,
     roster::Roster,
 };
-use crate::api::{Erasure, Fleet, FleetSpec, IngestPipeline, Shard, Tenant, TenantMigration};
+use crate::api::{Erasure, Fleet, FleetSpec, IngestPipeline, Query, Shard, Tenant, TenantMigration};
 
 #[derive(Default)]
 pub struct Caches {
@@ -32,6 +32,7 @@ pub struct Caches {
     pub pipelines: Cache<IngestPipeline>,
     pub migrations: Cache<TenantMigration>,
     pub erasures: Cache<Erasure>,
+    pub queries: Cache<Query>,
     pub secrets: Cache<Secret>,
     pub services: Cache<Service>,
     pub endpoints: Cache<EndpointSlice>,
@@ -116,6 +117,7 @@ impl Context {
         });
         caches.migrations.wake_where(namespace, |migration| !migration.phase().is_final());
         caches.pipelines.wake_all(namespace);
+        caches.queries.wake_all(namespace);
         caches.fleets.wake_all(namespace);
     }
 
@@ -140,6 +142,7 @@ impl Context {
             self.follow_own(&caches.pipelines, |namespace, _| caches.fleets.wake_all(namespace)).boxed(),
             self.follow_own(&caches.erasures, |_, _| {}).boxed(),
             self.follow_own(&caches.migrations, |_, _| {}).boxed(),
+            self.follow_own(&caches.queries, |namespace, _| caches.shards.wake_all(namespace)).boxed(),
             self.follow_children(&caches.secrets).boxed(),
             self.follow_children(&caches.services).boxed(),
             self.follow_children(&caches.endpoints).boxed(),
@@ -157,6 +160,7 @@ impl Context {
         self.caches.tenants.store.wait_until_ready().await?;
         self.caches.pipelines.store.wait_until_ready().await?;
         self.caches.migrations.store.wait_until_ready().await?;
+        self.caches.queries.store.wait_until_ready().await?;
         self.caches.secrets.store.wait_until_ready().await?;
         self.caches.services.store.wait_until_ready().await?;
         self.caches.stateful_sets.store.wait_until_ready().await?;

@@ -3,14 +3,18 @@
 use super::{
     children::{SecretData, generate},
     context::Context,
-    names::{UPKEEP_PASSWORD, WORKERS_SECRET},
+    names::{GATEWAY_PASSWORD, UPKEEP_PASSWORD, WORKERS_SECRET},
     problem::Result,
     roster::waiting_for,
 };
 use crate::store::{arrivals, install::Passwords, members, ownership};
 
 fn passwords(data: &mut SecretData) -> Passwords {
-    Passwords { workers: generate(data, "password"), upkeep: generate(data, UPKEEP_PASSWORD) }
+    Passwords {
+        workers: generate(data, "password"),
+        upkeep: generate(data, UPKEEP_PASSWORD),
+        gateway: generate(data, GATEWAY_PASSWORD),
+    }
 }
 
 impl Context {

@@ -19,6 +19,7 @@ mod pipeline;
 mod placement;
 mod pods;
 mod problem;
+mod query;
 mod roster;
 mod shard;
 mod status;
@@ -105,6 +106,7 @@ async fn reconcile_all(context: &Arc<Context>) -> anyhow::Result<()> {
         control(context, &caches.pipelines, any(), pipeline::reconcile),
         control(context, &caches.migrations, any(), migration::reconcile),
         control(context, &caches.erasures, any(), erasure::reconcile),
+        control(context, &caches.queries, any().concurrency(2), query::reconcile),
         control(context, &caches.fleets, any(), fleet::reconcile),
     );
     Ok(())

@@ -12,6 +12,7 @@ pub const MADE_FOR: &str = "tenantry.dev/made-for";
 pub const AUTOMATIC: &str = "tenantry.dev/automatic";
 /// Holds the passwords of Tenantry's own processes, and the list of shards that they start from.
 pub const WORKERS_SECRET: &str = "tenantry-workers";
+pub const GATEWAY_PASSWORD: &str = "gatewayPassword";
 pub const UPKEEP_PASSWORD: &str = "upkeepPassword";
 
 pub fn digest(bytes: impl AsRef<[u8]>) -> String {
@@ -30,6 +31,15 @@ pub fn label(name: &str, longest: usize) -> String {
 /// A managed shard's Service, StatefulSet and volume claim. A StatefulSet's name has 52 characters at most.
 pub fn database(shard: &str) -> String {
     format!("{}-db", label(shard, 49))
+}
+
+pub fn replicas(shard: &str) -> String {
+    format!("{}-read", label(shard, 47))
+}
+
+/// The Service, Deployment or Secret of one of a fleet's processes.
+pub fn of_fleet(fleet: &str, process: &str) -> String {
+    format!("{}-{process}", label(fleet, 50))
 }
 
 pub fn admin_secret(shard: &str) -> String {

@@ -1,5 +1,6 @@
 //! What all of the operator's pods share: they pass the `restricted` Pod Security level.
 
+use k8s_openapi::api::apps::v1::Deployment;
 use serde_json::{Value, json};
 
 use super::{Options, names};
@@ -101,4 +102,12 @@ pub fn deployment(process: Process, replicas: u32, options: &Options) -> Value {
         "selector": {"matchLabels": labels},
         "template": {"metadata": {"labels": labels, "annotations": {"tenantry.dev/restart-on": process.restart_on}}, "spec": pod},
     }})
+}
+
+pub fn is_rolled_out(deployment: &Deployment, wanted: i32) -> bool {
+    deployment.status.as_ref().is_some_and(|status| {
+        let counts = [status.replicas, status.updated_replicas, status.ready_replicas];
+        status.observed_generation == deployment.metadata.generation
+            && counts.iter().all(|count| count.unwrap_or(0) == wanted)
+    })
 }

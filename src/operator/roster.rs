@@ -36,6 +36,10 @@ pub struct Gauge {
     pub holdings: Holdings,
     pub bytes: u64,
     pub disk: Option<Usage>,
+    /// When its read replicas last changed in number.
+    pub scaled_at: Option<Instant>,
+    /// As the administrator, to read their load.
+    pub replicas: Vec<Database>,
     pub meter: Meter,
     pub history: History,
     /// The means over the history, as of the last sample.

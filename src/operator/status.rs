@@ -55,7 +55,7 @@ macro_rules! reported {
 
 reported!(
     Fleet: FleetStatus, Shard: ShardStatus, Tenant: TenantStatus,
-    IngestPipeline: IngestPipelineStatus, TenantMigration: TenantMigrationStatus, Erasure: ErasureStatus
+    IngestPipeline: IngestPipelineStatus, TenantMigration: TenantMigrationStatus, Erasure: ErasureStatus, Query: QueryStatus
 );
 
 /// Whole seconds, as Kubernetes writes times.

@@ -68,6 +68,10 @@ impl Meter {
         let mut usage = HashMap::<String, Usage>::new();
         for (key, entry) in &self.counters {
             let earlier = before.counters.get(key).filter(|earlier| earlier.since == entry.since);
+            // An old entry that the last reading missed says nothing of when its load was.
+            if earlier.is_none() && entry.since < now - 2 * length {
+                continue;
+            }
             let (bytes, seconds) = earlier.map_or((0, 0.0), |earlier| (earlier.bytes, earlier.seconds));
             if entry.bytes > bytes || entry.seconds > seconds {
                 let added = Usage {

@@ -7,7 +7,7 @@ use std::{
         Arc, Weak,
         atomic::{AtomicBool, Ordering},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures::future::join_all;
@@ -15,10 +15,12 @@ use parking_lot::RwLock;
 use tracing::{info, warn};
 
 use super::{Whereabouts, locate};
-use crate::store::{Database, Error, HOME, Login, Result, Roles, disk, members, members::Members, ownership};
+use crate::store::{Address, Database, Error, HOME, Login, Result, Roles, disk, members, members::Members, ownership};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const POLL_TIMEOUT: Duration = Duration::from_secs(10);
+/// A replaced token works for this long at most. A deleted Tenant is refused at once, by its shard.
+const TOKENS_LAST: Duration = Duration::from_secs(1);
 const SESSIONS_PER_SHARD: usize = 8;
 
 /// One shard, and whether it answered when last asked.
@@ -59,6 +61,7 @@ pub struct Router {
     members: RwLock<Members>,
     links: RwLock<BTreeMap<String, Arc<Link>>>,
     owners: RwLock<HashMap<String, Arc<Link>>>,
+    tokens: RwLock<HashMap<Vec<u8>, (String, Instant)>>,
 }
 
 impl Router {
@@ -71,6 +74,7 @@ impl Router {
             members: RwLock::default(),
             links: RwLock::default(),
             owners: RwLock::default(),
+            tokens: RwLock::default(),
         })
     }
 
@@ -131,10 +135,21 @@ impl Router {
 
     /// The tenant that has this token. An error names a shard that might have known it.
     pub async fn authenticate(self: &Arc<Self>, token_hash: &[u8]) -> Result<Option<String>, String> {
-        match self.find_token(token_hash).await {
+        if let Some((tenant, _)) = self.tokens.read().get(token_hash).filter(|(_, seen)| seen.elapsed() < TOKENS_LAST) {
+            return Ok(Some(tenant.clone()));
+        }
+        let found = match self.find_token(token_hash).await {
             Ok(None) if self.refresh().await => self.find_token(token_hash).await,
             found => found,
-        }
+        };
+        self.tokens
+            .write()
+            .extend(found.iter().flatten().map(|tenant| (token_hash.to_vec(), (tenant.clone(), Instant::now()))));
+        found
+    }
+
+    pub fn replicas(&self, shard: &str) -> Vec<Address> {
+        self.members.read().get(shard).map(|member| member.replicas.clone()).unwrap_or_default()
     }
 
     async fn find_token(&self, token_hash: &[u8]) -> Result<Option<String>, String> {

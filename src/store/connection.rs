@@ -81,9 +81,9 @@ impl Address {
     pub fn roles(&self) -> Roles {
         // Roles are server-wide, so two fleets on one server need different names.
         let suffix = hex::encode(&Sha256::digest(&self.database)[..4]);
-        let [workers, readers, movers, upkeep] =
-            ["workers", "readers", "movers", "upkeep"].map(|role| format!("tenantry_{role}_{suffix}"));
-        Roles { workers, readers, movers, upkeep }
+        let [workers, readers, movers, upkeep, gateway] =
+            ["workers", "readers", "movers", "upkeep", "gateway"].map(|role| format!("tenantry_{role}_{suffix}"));
+        Roles { workers, readers, movers, upkeep, gateway }
     }
 }
 
@@ -96,6 +96,8 @@ pub struct Roles {
     pub movers: String,
     /// The login of the upkeep process.
     pub upkeep: String,
+    /// The login of gateways, which may take on any tenant's role.
+    pub gateway: String,
 }
 
 /// One shard's database, as one user.

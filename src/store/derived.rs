@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
 use super::{
-    Error, Result, Roles, Session, Transaction, identifier, literal,
+    Error, Result, Roles, Session, Transaction, horizons, identifier, literal,
     tables::{self, public},
 };
 use crate::{
@@ -54,6 +54,12 @@ pub(super) async fn create(tx: &Transaction<'_>, roles: &Roles, table: &Table, n
             list(stored.chain(derived.averages().map(average))),
             tables::grants(&name, roles),
         ))
+        .await?;
+        // It can be no more complete than the events that it is filled from.
+        tx.execute(
+            "INSERT INTO tenantry.horizons SELECT $2, since FROM tenantry.horizons WHERE name = $1",
+            &[&table.name, &derived.name],
+        )
         .await?;
     }
     if table.derived.is_empty() {
@@ -138,7 +144,7 @@ fn upsert(table: &Table, derived: &Derived, events: &str, only_missing: bool) ->
 }
 
 /// A ledger entry that moves with each tenant. Its position is the second up to which all is derived.
-fn progress_stream(table: &Table) -> String {
+pub(super) fn progress_stream(table: &Table) -> String {
     let mut names: Vec<_> = table.names().collect();
     names.sort_unstable();
     format!("{}/backfill/{}", table.name, hex::encode(&Sha256::digest(names.join(" "))[..8]))
@@ -216,6 +222,7 @@ pub async fn backfill(db: &mut Session, table: &Table, tenant_id: &str) -> Resul
 
 /// Deletes a batch of a rollup's rows from before `cutoff`. True once none is left.
 pub async fn expire(db: &Session, rollup: &str, cutoff: Timestamp) -> Result<bool> {
+    horizons::raise(db, rollup, cutoff).await?;
     let sql = format!(
         "DELETE FROM {0} WHERE ctid = ANY (ARRAY(
             SELECT old.ctid FROM tenantry.settled(ARRAY(SELECT tenant_id FROM tenantry.ownership o

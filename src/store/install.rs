@@ -6,12 +6,14 @@ use sha2::{Digest, Sha256};
 use super::{Database, Error, Result, Session, Transaction, identifier, literal, logins};
 
 /// Applied in order, each once. A released one never changes.
-const MIGRATIONS: &[&str] = &[include_str!("migrations/001.sql"), include_str!("migrations/002.sql")];
+const MIGRATIONS: &[&str] =
+    &[include_str!("migrations/001.sql"), include_str!("migrations/002.sql"), include_str!("migrations/003.sql")];
 
 /// Of the roles that Tenantry's own processes log in as.
 pub struct Passwords {
     pub workers: String,
     pub upkeep: String,
+    pub gateway: String,
 }
 
 /// What a database says that it is.
@@ -54,17 +56,23 @@ pub async fn install(database: &Database, fleet: &str, passwords: &Passwords) ->
             .replace("{workers}", &roles.workers)
             .replace("{readers}", &roles.readers)
             .replace("{movers}", &roles.movers)
-            .replace("{upkeep}", &roles.upkeep);
+            .replace("{upkeep}", &roles.upkeep)
+            .replace("{gateway}", &roles.gateway);
         tx.batch_execute(&sql).await?;
         let record = "INSERT INTO tenantry.shard (fleet, name, version) VALUES ($1, $2, $3) ON CONFLICT (single) DO UPDATE SET version = $3";
         tx.execute(record, &[&fleet, &database.shard, &(done as i32 + 1)]).await?;
     }
-    for (role, password) in [(&roles.workers, &passwords.workers), (&roles.upkeep, &passwords.upkeep)] {
+    for (role, password) in
+        [(&roles.workers, &passwords.workers), (&roles.upkeep, &passwords.upkeep), (&roles.gateway, &passwords.gateway)]
+    {
         if logins::note_applied(&tx, role, &hex::encode(Sha256::digest(password))).await? {
             tx.batch_execute(&format!("ALTER ROLE {role} PASSWORD {}", literal(&scram_sha_256(password.as_bytes()))))
                 .await?;
         }
     }
+    let secret = Sha256::digest(&passwords.gateway).to_vec();
+    tx.execute("UPDATE tenantry.shard SET ticket_secret = $1 WHERE ticket_secret IS DISTINCT FROM $1", &[&secret])
+        .await?;
     let id = tx.query_one("SELECT database_id FROM tenantry.shard", &[]).await?.get(0);
     tx.commit().await?;
     Ok(id)
@@ -91,6 +99,7 @@ async fn create_roles(tx: &Transaction<'_>, database: &Database) -> Result<()> {
     for (role, attributes) in [
         (&roles.workers, "LOGIN BYPASSRLS"),
         (&roles.upkeep, "LOGIN BYPASSRLS"),
+        (&roles.gateway, "LOGIN NOINHERIT"),
         (&roles.readers, "NOLOGIN"),
         (&roles.movers, "NOLOGIN"),
     ] {
@@ -100,8 +109,8 @@ async fn create_roles(tx: &Transaction<'_>, database: &Database) -> Result<()> {
     tx.batch_execute(&format!(
         "CREATE EXTENSION IF NOT EXISTS pg_stat_statements WITH SCHEMA public;
          REVOKE TEMPORARY ON DATABASE {name} FROM PUBLIC;
-         GRANT CONNECT ON DATABASE {name} TO {}, {}, {}",
-        roles.workers, roles.upkeep, roles.readers
+         GRANT CONNECT ON DATABASE {name} TO {}, {}, {}, {}",
+        roles.workers, roles.gateway, roles.upkeep, roles.readers
     ))
     .await?;
     close_side_doors(tx).await

@@ -1,6 +1,6 @@
 //! Tenants' PostgreSQL roles, derived on each shard from the ownership row and the account.
 
-use super::{Database, Result, Session, Transaction, literal, sessions};
+use super::{Database, Result, Roles, Session, Transaction, literal, sessions};
 
 pub fn role_name(key: &str) -> String {
     format!("tenant_{key}")
@@ -27,7 +27,8 @@ pub async fn sync(database: &Database, tenant_id: &str) -> Result<()> {
         ),
     };
     if tenant_id != super::HOME && note_applied(&tx, key, &wanted).await? {
-        create_role(&tx, &role, &format!("IN ROLE {}", database.address.roles().readers)).await?;
+        let Roles { readers, gateway, .. } = database.address.roles();
+        create_role(&tx, &role, &format!("IN ROLE {readers} ROLE {gateway}")).await?;
         tx.batch_execute(&wanted).await?;
     }
     tx.commit().await?;

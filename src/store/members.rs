@@ -15,6 +15,9 @@ pub struct Member {
     pub address: Address,
     /// The port in tenants' Secrets, which all shards of a fleet share.
     pub tenant_port: u16,
+    /// Its read replicas that are ready.
+    #[serde(default)]
+    pub replicas: Vec<Address>,
     /// A retired shard stays listed, so that a shard which missed the news can't bring it back.
     pub retired: bool,
     /// The spec of a Shard that the operator made, from which it can make it again.

@@ -1,6 +1,6 @@
 //! Who is connected to a shard, and ending the sessions that shouldn't be.
 
-use super::{Result, Session};
+use super::{Result, Session, reading::GATEWAY_PREFIX};
 
 /// What an ingest worker's `application_name` starts with.
 pub const WORKER_PREFIX: &str = "ingest ";
@@ -19,17 +19,19 @@ pub struct TenantSession {
 }
 
 /// Lists tenants' sessions, and ends those that are out of bounds. A second's grace lets
-/// `statement_timeout` go first, which keeps the session.
+/// `statement_timeout` go first, which keeps the session. A gateway's query may outlast a move: its
+/// snapshot is whole.
 pub async fn patrol(db: &Session) -> Result<Vec<TenantSession>> {
     let sql = "SELECT o.key, coalesce(s.state = 'active' AND s.wait_event_type IS DISTINCT FROM 'Lock', false),
-            CASE WHEN o.owner <> (SELECT name FROM tenantry.shard) OR a.active IS NOT TRUE OR a.suspended
+            CASE WHEN o.owner <> (SELECT name FROM tenantry.shard) AND starts_with(s.usename, 'tenant_') OR a.active IS NOT TRUE AND o.owner = (SELECT name FROM tenantry.shard) OR a.suspended
                 OR s.xact_start < clock_timestamp() - make_interval(secs => a.timeout_ms / 1000.0 + 1)
             THEN pg_terminate_backend(s.pid) ELSE false END
         FROM pg_stat_activity s
-        JOIN tenantry.ownership o ON o.key = substr(s.usename, 8) COLLATE \"default\"
+        JOIN tenantry.ownership o ON o.key = CASE WHEN starts_with(s.usename, 'tenant_') THEN substr(s.usename, 8)
+            WHEN starts_with(s.usename, 'tenantry_gateway_') THEN substr(s.application_name, length($1) + 1) END COLLATE \"default\"
         LEFT JOIN tenantry.accounts a USING (tenant_id)
-        WHERE s.datname = current_database() AND s.backend_type = 'client backend' AND starts_with(s.usename, 'tenant_')";
-    let rows = db.query(&db.prepare_cached(sql).await?, &[]).await?;
+        WHERE s.datname = current_database() AND s.backend_type = 'client backend'";
+    let rows = db.query(&db.prepare_cached(sql).await?, &[&GATEWAY_PREFIX]).await?;
     Ok(rows.iter().map(|row| TenantSession { key: row.get(0), busy: row.get(1), ended: row.get(2) }).collect())
 }
 

@@ -128,7 +128,7 @@ pub async fn insert_new<'a>(
 
 /// A value that is in PostgreSQL's binary form already.
 #[derive(Clone, Debug)]
-struct Encoded<'a>(&'a [u8]);
+pub(super) struct Encoded<'a>(pub &'a [u8]);
 
 impl ToSql for Encoded<'_> {
     fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {

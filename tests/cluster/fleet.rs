@@ -11,6 +11,7 @@ use serde_json::json;
 use tokio::sync::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use crate::support::{
+    gateway::Caller,
     postgres::{connect, query},
     until,
     worker::{Sender, http_client},
@@ -131,6 +132,13 @@ impl Fleet {
         let sender = Sender { http, url, token: self.secret(&format!("{pipeline}-ingest"), "token") };
         until("the workers' Service answers", async || sender.try_post("").await.is_ok()).await;
         sender
+    }
+
+    pub async fn caller(&self, fleet: &str, tenant: &str) -> Caller {
+        let address = format!("{fleet}-gateway.{}.svc.cluster.local:8080", self.namespace);
+        let caller = Caller { http: http_client(), address, token: self.secret(&format!("{tenant}-tenant"), "token") };
+        until("the gateway's Service answers", async || caller.try_get("/openapi.json").await.is_ok()).await;
+        caller
     }
 
     /// Through the `uri` of the Secret, once that answers.

@@ -5,6 +5,7 @@
 
 mod chart;
 mod fleet;
+mod gateway;
 mod lifecycle;
 mod moves;
 mod placement;

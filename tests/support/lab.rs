@@ -32,7 +32,7 @@ use super::{
 const NAMES: [&str; 3] = ["a", "b", "c"];
 
 pub fn passwords() -> install::Passwords {
-    install::Passwords { workers: PASSWORD.into(), upkeep: PASSWORD.into() }
+    install::Passwords { workers: PASSWORD.into(), upkeep: PASSWORD.into(), gateway: PASSWORD.into() }
 }
 
 pub struct Shard {
@@ -124,7 +124,15 @@ impl Lab {
             let (address, tenant_port) = (database.address.clone(), database.address.port);
             all.set(
                 &database.shard,
-                Member { revision: 0, database_id, address, tenant_port, retired: false, blueprint: None },
+                Member {
+                    revision: 0,
+                    database_id,
+                    address,
+                    tenant_port,
+                    replicas: Vec::new(),
+                    retired: false,
+                    blueprint: None,
+                },
             );
         }
         for database in lab.databases() {

@@ -1,5 +1,6 @@
 //! Real PostgreSQL servers and real workers as plain processes, for tests and benchmarks.
 
+pub mod gateway;
 pub mod kafka;
 pub mod lab;
 pub mod postgres;

@@ -52,7 +52,11 @@ impl Postgres {
         let initdb = "--no-sync -U postgres --pwfile password -A scram-sha-256 -E UTF8 --no-locale";
         let made = command(&home, "initdb").args(initdb.split(' ')).output().unwrap();
         assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
-        std::fs::write(home.path().join("data/pg_hba.conf"), "host all all all scram-sha-256\n").unwrap();
+        std::fs::write(
+            home.path().join("data/pg_hba.conf"),
+            "host all all all scram-sha-256\nhost replication all all scram-sha-256\n",
+        )
+        .unwrap();
         let needed = "wal_level=logical shared_preload_libraries=pg_stat_statements wal_retrieve_retry_interval=100ms \
             max_logical_replication_workers=8 max_worker_processes=16 max_locks_per_transaction=256 fsync=off \
             unix_socket_directories= dynamic_shared_memory_type=mmap";
@@ -62,6 +66,19 @@ impl Postgres {
         let mut server = Self { host, home, settings, process: None };
         server.resume().await;
         server
+    }
+
+    /// A streaming replica.
+    pub async fn standby(&self) -> Self {
+        let (home, host) = (tempfile::tempdir().unwrap(), own_address());
+        let copied = command(&home, "pg_basebackup")
+            .args(["--no-sync", "-R", "-c", "fast", "-D", "data", "-d", &self.uri()])
+            .status();
+        assert!(copied.unwrap().success());
+        let settings = self.settings.iter().cloned().chain([format!("listen_addresses={host}")]).collect();
+        let mut standby = Self { host, home, settings, process: None };
+        standby.resume().await;
+        standby
     }
 
     pub fn address(&self) -> Address {

@@ -17,7 +17,7 @@ metadata:
   labels: {{- include "tenantry.labels" . | nindent 4 }}
 rules:
   - apiGroups: [tenantry.dev]
-    resources: [fleets, ingestpipelines, erasures]
+    resources: [fleets, ingestpipelines, erasures, queries]
     verbs: [list, watch]
   # `patch` is for finalizers.
   - apiGroups: [tenantry.dev]
@@ -27,7 +27,8 @@ rules:
     resources: [shards, tenantmigrations]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [tenantry.dev]
-    resources: [fleets/status, shards/status, tenants/status, ingestpipelines/status, tenantmigrations/status, erasures/status]
+    resources:
+      [fleets/status, shards/status, tenants/status, ingestpipelines/status, tenantmigrations/status, erasures/status, queries/status]
     verbs: [patch]
   - apiGroups: [""]
     resources: [secrets, services, persistentvolumeclaims]

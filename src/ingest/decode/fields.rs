@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 
-use super::object::{Object, text};
+use crate::value::object::{Object, text};
 
 /// Dotted paths. `a.b` finds `{"a": {"b": 1}}` and `{"a.b": 1}`, and `a.0` an array's first element.
 pub struct Paths {

@@ -5,8 +5,13 @@ use std::collections::HashMap;
 use cel::{Context, Program, Value};
 use serde_json::Value as Json;
 
-use super::object::{Object, text};
-use crate::api::ColumnType;
+use crate::{
+    api::ColumnType,
+    value::{
+        binary,
+        object::{Object, text},
+    },
+};
 
 pub(super) struct Filter {
     program: Program,
@@ -54,9 +59,9 @@ fn compile(expression: &str) -> Result<Program, String> {
 fn typed(json: &str, kind: ColumnType) -> Value {
     let whole = text(json);
     let value = match kind {
-        ColumnType::Bigint => super::values::bigint(whole.trim()).ok().map(Value::Int),
+        ColumnType::Bigint => binary::bigint(whole.trim()).ok().map(Value::Int),
         ColumnType::Double | ColumnType::Numeric => whole.trim().parse().ok().map(Value::Float),
-        ColumnType::Boolean => super::values::boolean(whole.trim()).ok().map(Value::Bool),
+        ColumnType::Boolean => binary::boolean(whole.trim()).ok().map(Value::Bool),
         ColumnType::Json => None,
         _ => Some(whole.as_ref().into()),
     };

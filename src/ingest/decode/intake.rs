@@ -2,10 +2,11 @@
 
 use jiff::Timestamp;
 
-use super::{Decoder, TENANT, explode::explode, object::Object, repair};
+use super::{Decoder, TENANT, explode::explode, repair};
 use crate::{
     ingest::batch::{Batch, Fault, Letter, Original},
     store::HOME,
+    value::object::Object,
 };
 
 const LARGEST_EVENT: usize = 16 << 20;

@@ -1,18 +1,14 @@
 //! From a body's bytes to rows and dead letters. Pure.
 
 mod csv;
-mod decimal;
 mod events;
 mod explode;
 mod fields;
 mod filter;
 mod intake;
-mod object;
 mod parquet;
 mod repair;
 mod split;
-mod time;
-mod values;
 
 use std::{
     borrow::Cow,
@@ -29,11 +25,16 @@ pub use self::{
 use self::{
     fields::{Fields, Paths},
     filter::Filter,
-    object::{Object, excerpt, text},
-    time::TimeReader,
 };
 use super::batch::{Fault, Original, Row};
-use crate::api::{Column, ColumnType, IngestPipelineSpec};
+use crate::{
+    api::{Column, ColumnType, IngestPipelineSpec},
+    value::{
+        binary,
+        object::{Object, excerpt, text},
+        time::TimeReader,
+    },
+};
 
 const LONGEST_KEY: usize = 1024;
 const FURTHEST_FUTURE: SignedDuration = SignedDuration::from_hours(24);
@@ -127,24 +128,24 @@ impl Decoder {
         let (time, first_column) = (self.time(fields, now)?, ID + usize::from(self.has_id));
         out.clear();
         out.put_i16((first_column + self.columns.len() + 1) as i16);
-        values::put_bytes(out, tenant.as_bytes());
-        values::put_time(out, time);
+        binary::put_bytes(out, tenant.as_bytes());
+        binary::put_time(out, time);
         let id = if self.has_id { self.key(fields, ID, "bad_id")? } else { None };
         match &id {
-            Some(id) => values::put_bytes(out, id.as_bytes()),
-            None if self.has_id => values::put_null(out),
+            Some(id) => binary::put_bytes(out, id.as_bytes()),
+            None if self.has_id => binary::put_null(out),
             None => {}
         }
         let id = id.map(|id| out.len() - id.len()..out.len());
         for (column, slot) in self.columns() {
             match fields.get(slot).filter(|_| column.sample_percent.is_none_or(|percent| is_sampled(original, percent)))
             {
-                None => values::put_null(out),
-                Some(json) => values::put(out, column.kind, json, &self.times)
+                None => binary::put_null(out),
+                Some(json) => binary::put(out, column.kind, json, &self.times)
                     .map_err(|cause| self.fault("bad_value", slot, json, &cause))?,
             }
         }
-        values::put_json(out, &fields.extra);
+        binary::put_json(out, &fields.extra);
         Ok(Row { time, tuple: out.split().freeze(), id, original: original.clone() })
     }
 

@@ -5,7 +5,8 @@ use std::ops::Range;
 use serde::de::IgnoredAny;
 use serde_json::Deserializer;
 
-use super::{explode::range_in, object::Object};
+use super::explode::range_in;
+use crate::value::object::Object;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 

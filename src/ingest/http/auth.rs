@@ -1,29 +1,20 @@
 //! Who sent a request.
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::sync::Arc;
 
 use axum::http::{HeaderMap, header::AUTHORIZATION};
 use base64::prelude::*;
-use parking_lot::Mutex;
 
 use super::refusal::Refusal;
 use crate::{ingest::delivery::Unavailable, routing::Router, store::accounts};
 
-/// A replaced token works for this long at most. A deleted Tenant's rows are refused at once, by its shard.
-const REMEMBERED: Duration = Duration::from_secs(1);
-
 pub struct Gate {
     pipeline_token: Vec<u8>,
-    recent: Mutex<HashMap<Vec<u8>, (String, Instant)>>,
 }
 
 impl Gate {
     pub fn new(pipeline_token: &str) -> Self {
-        Self { pipeline_token: accounts::hash(pipeline_token.trim()), recent: Mutex::default() }
+        Self { pipeline_token: accounts::hash(pipeline_token.trim()) }
     }
 
     /// The tenant whose token it is, or None for the pipeline's.
@@ -33,13 +24,8 @@ impl Gate {
         if hash == self.pipeline_token {
             return Ok(None);
         }
-        if let Some((tenant, _)) = self.recent.lock().get(&hash).filter(|(_, seen)| seen.elapsed() < REMEMBERED) {
-            return Ok(Some(tenant.clone()));
-        }
         let found = router.authenticate(&hash).await.map_err(|shard| Unavailable::shard(&shard))?;
-        let tenant = found.ok_or(Refusal::Unauthorized)?;
-        self.recent.lock().insert(hash, (tenant.clone(), Instant::now()));
-        Ok(Some(tenant))
+        found.map(Some).ok_or(Refusal::Unauthorized)
     }
 }
 

@@ -80,7 +80,9 @@ impl Reader<'_> {
             }
             for parcel in left {
                 let mut lanes = self.lanes.values_mut().flat_map(HashMap::values_mut);
-                lanes.find(|lane| Arc::ptr_eq(&lane.origin, &parcel.origin)).map(|lane| lane.hold(parcel));
+                if let Some(lane) = lanes.find(|lane| Arc::ptr_eq(&lane.origin, &parcel.origin)) {
+                    lane.hold(parcel);
+                }
             }
             self.acknowledge()?;
         }

@@ -2,9 +2,9 @@
 
 mod housekeeping;
 mod orders;
+mod processes;
 mod report;
 mod survey;
-mod upkeep;
 
 use std::{
     sync::Arc,
@@ -64,7 +64,7 @@ async fn steer(context: &Context, fleet: &Fleet, status: &mut FleetStatus) -> Re
         housekeeping::restore_shards(context, namespace).await?;
         housekeeping::resume_moves(context, namespace).await?;
         context.forget_lost_shards(namespace).await?;
-        if roster.databases().is_empty() { Ok(()) } else { upkeep::provide(context, fleet).await }
+        if roster.databases().is_empty() { Ok(None) } else { processes::provide(context, fleet).await }
     };
     let recovered = recovered.await;
 
@@ -89,7 +89,7 @@ async fn steer(context: &Context, fleet: &Fleet, status: &mut FleetStatus) -> Re
         report::scan_loads(context, namespace, &view).await?;
         housekeeping::collect_migrations(context, namespace).await?;
     }
-    recovered?;
+    let rollout = recovered?;
     match missing.first().map(|name| (name, roster.members.lock().get(name).map(|member| member.database_id.clone()))) {
         Some((name, id)) => Err(Problem::fault(
             "ShardMissing",
@@ -99,6 +99,7 @@ async fn steer(context: &Context, fleet: &Fleet, status: &mut FleetStatus) -> Re
             ),
         )),
         None if roster.databases().is_empty() => Err(Problem::progress("NoShard", "waiting for a Shard to be ready")),
+        None if let Some(rollout) = rollout => Err(rollout),
         None => Ok(Ready("Watching", format!("the load is sampled every {}", isolation.sample_interval))),
     }
 }

@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use crate::{
     api::{Isolation, Phase, ShardRole, Tenant, TenantMigration},
     operator::{cache::is_deleting, context::Context, problem::Result, roster::Connected, status::Reported},
-    policy::{FleetView, TenantView},
+    policy::{FleetView, StatementCounters, TenantView},
     store::{HOME, load, ownership, ownership::Ownership},
 };
 
@@ -28,7 +28,17 @@ pub async fn sample(context: &Context, namespace: &str, isolation: &Isolation) {
 
 async fn sample_shard(shard: &Connected, role: ShardRole, isolation: &Isolation) -> Result<()> {
     let db = shard.database.session().await?;
-    let (counters, now) = (load::statements(&db).await?, Timestamp::now());
+    let (mut counters, replicas) = (load::statements(&db).await?, shard.gauge.lock().replicas.clone());
+    for (replica, index) in replicas.iter().zip(1..) {
+        let read = async { load::statements(&replica.session().await?).await };
+        counters.extend(
+            read.await
+                .unwrap_or_default()
+                .into_iter()
+                .map(|entry| StatementCounters { statement: entry.statement ^ index, ..entry }),
+        );
+    }
+    let now = Timestamp::now();
     let (length, window) = {
         let mut gauge = shard.gauge.lock();
         let sample = gauge.meter.read(now, isolation.sample_interval.0, counters);

@@ -5,7 +5,7 @@ mod workers;
 
 use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::api::{apps::v1::Deployment, core::v1::Secret};
+use k8s_openapi::api::core::v1::Secret;
 use kube::{ResourceExt, runtime::controller::Action};
 
 use super::{
@@ -71,7 +71,7 @@ async fn serve(context: &Context, pipeline: &IngestPipeline, status: &mut Ingest
     let seen = deployment.status.clone().unwrap_or_default();
     (status.replicas, status.ready_replicas) =
         (Some(seen.replicas.unwrap_or(0)), Some(seen.ready_replicas.unwrap_or(0)));
-    if !is_rolled_out(&deployment, pipeline.spec.replicas as i32) {
+    if !pods::is_rolled_out(&deployment, pipeline.spec.replicas as i32) {
         return Err(Problem::progress("RollingOut", format!("waiting for the pods of Deployment {object}")));
     }
     if pipeline.spec.source.is_http() {
@@ -116,12 +116,4 @@ async fn ensure_table(context: &Context, namespace: &str, table: &Table) -> Resu
         tables::ensure(database, table).await?;
     }
     Ok(())
-}
-
-fn is_rolled_out(deployment: &Deployment, wanted: i32) -> bool {
-    deployment.status.as_ref().is_some_and(|status| {
-        let counts = [status.replicas, status.updated_replicas, status.ready_replicas];
-        status.observed_generation == deployment.metadata.generation
-            && counts.iter().all(|count| count.unwrap_or(0) == wanted)
-    })
 }

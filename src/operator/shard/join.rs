@@ -16,7 +16,7 @@ use crate::{
         roster::{Connected, Gauge, Roster},
     },
     store::{
-        Database, Session, disk, install,
+        Address, Database, Session, disk, install,
         members::{self, Member},
         requirements, tables,
     },
@@ -62,6 +62,7 @@ pub async fn join(
         database_id,
         address: server.address.clone(),
         tenant_port: server.tenant_port,
+        replicas: server.replicas.clone(),
         retired: false,
         blueprint: shard.labels().contains_key(names::AUTOMATIC).then(|| shard.spec.clone()),
     };
@@ -72,6 +73,13 @@ pub async fn join(
     };
     members::write(&db, &members).await?;
     if let Some(current) = current {
+        let mut gauge = current.gauge.lock();
+        if !gauge.replicas.iter().map(|replica| &replica.address).eq(&server.replicas) {
+            let open =
+                |address: &Address| Database::new(&name, address.clone(), server.login.clone(), "tenantry operator", 1);
+            gauge.replicas = server.replicas.iter().map(open).collect::<Result<_, _>>()?;
+        }
+        drop(gauge);
         return Ok(current);
     }
     copy_tables(&roster, &database).await;

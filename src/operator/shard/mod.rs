@@ -3,6 +3,7 @@
 mod join;
 mod patrol;
 mod removal;
+mod replicas;
 mod server;
 mod volume;
 mod workload;
@@ -22,7 +23,7 @@ use super::{
 use crate::{
     api::{ByteSize, Shard, ShardRole, ShardStatus, TenantSpec},
     routing::Whereabouts,
-    store::{HOME, deliveries, disk, install, ownership, publications, requirements},
+    store::{HOME, deliveries, disk, install, ownership, publications, queries, requirements},
 };
 
 const REST: Duration = Duration::from_secs(10);
@@ -55,6 +56,12 @@ async fn serve(context: &Arc<Context>, shard: &Shard, status: &mut ShardStatus) 
     let roster = context.roster(namespace);
     let joined = async {
         let server = server::provide(context, shard).await?;
+        status.read_replicas = shard
+            .spec
+            .managed
+            .as_ref()
+            .and_then(|managed| managed.read_replicas.as_ref())
+            .map(|_| server.replicas.len() as u32);
         Ok::<_, Problem>((join::join(context, shard, &server, status).await?, server.shortfall))
     };
     let joined = joined.await;
@@ -69,6 +76,8 @@ async fn serve(context: &Arc<Context>, shard: &Shard, status: &mut ShardStatus) 
     }
     let (connected, shortfall) = joined.map_err(|problem| explain(shard, problem))?;
     tidy(&connected).await?;
+    let query_names: Vec<_> = context.caches.queries.list(namespace).iter().map(|query| query.name_any()).collect();
+    queries::keep_only(&connected.database.session().await?, &query_names).await?;
     let (holdings, bytes) = take_stock(&connected).await?;
     status.tenants = Some(holdings.active + holdings.retained);
     status.size = Some(ByteSize(bytes).rounded().to_string());

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::{
-    volume,
+    replicas, volume,
     workload::{SUPERUSER, Workload},
 };
 use crate::{
@@ -31,6 +31,7 @@ pub struct Server {
     /// The name and the port by which tenants reach it.
     pub alias: String,
     pub tenant_port: u16,
+    pub replicas: Vec<Address>,
     /// What isn't as the spec asks, though the server can be used.
     pub shortfall: Option<Problem>,
 }
@@ -82,7 +83,8 @@ async fn run(context: &Context, shard: &Shard, managed: &Managed) -> Result<Serv
     };
     children.ensure(&caches.services, &object, workload.service()).await?;
     children.ensure(&caches.stateful_sets, &object, workload.stateful_set()).await?;
-    Ok(Server { alias: address.host.clone(), tenant_port: address.port, address, login, shortfall })
+    let replicas = replicas::provide(context, shard, &workload).await?;
+    Ok(Server { alias: address.host.clone(), tenant_port: address.port, address, login, replicas, shortfall })
 }
 
 /// A tenant's `uri` never changes, so a managed shard takes the database name and port of the others.
@@ -111,7 +113,14 @@ async fn adopt(context: &Context, shard: &Shard, external: &External) -> Result<
 
     let Ok(ip) = address.host.parse::<IpAddr>() else {
         address.host = qualified(context, namespace, &address.host).await;
-        return Ok(Server { alias: address.host.clone(), tenant_port: address.port, address, login, shortfall: None });
+        return Ok(Server {
+            alias: address.host.clone(),
+            tenant_port: address.port,
+            address,
+            login,
+            replicas: Vec::new(),
+            shortfall: None,
+        });
     };
     // A tenant's host name can only point to another name, so the address gets one.
     let (children, caches, object) = (context.children_of(shard), &context.caches, names::database(&shard.name_any()));
@@ -126,7 +135,14 @@ async fn adopt(context: &Context, shard: &Shard, external: &External) -> Result<
         "endpoints": [{"addresses": [ip]}],
     });
     children.ensure(&caches.endpoints, &object, endpoints).await?;
-    Ok(Server { alias: context.host(namespace, &object), tenant_port, address, login, shortfall: None })
+    Ok(Server {
+        alias: context.host(namespace, &object),
+        tenant_port,
+        address,
+        login,
+        replicas: Vec::new(),
+        shortfall: None,
+    })
 }
 
 /// The name as a pod in the shard's namespace would read it, written in full.

@@ -13,7 +13,7 @@ use crate::{
 pub const SUPERUSER: &str = "postgres";
 const OFFICIAL_UID: u32 = 999;
 
-const DEFAULT_PARAMETERS: [(&str, &str); 13] = [
+const DEFAULT_PARAMETERS: [(&str, &str); 14] = [
     ("max_connections", "300"),
     // A query locks every partition that it may read.
     ("max_locks_per_transaction", "256"),
@@ -22,6 +22,8 @@ const DEFAULT_PARAMETERS: [(&str, &str); 13] = [
     ("max_logical_replication_workers", "16"),
     ("max_worker_processes", "24"),
     ("wal_retrieve_retry_interval", "200ms"),
+    // Otherwise a move's copy piles up in the kernel, and stalls commits when it is written all at once.
+    ("backend_flush_after", "256kB"),
     ("wal_compression", "lz4"),
     ("pg_stat_statements.max", "50000"),
     ("random_page_cost", "1.1"),
@@ -32,13 +34,21 @@ const DEFAULT_PARAMETERS: [(&str, &str); 13] = [
 
 /// Over the socket, which needs no password, this sets the one in the Secret. So a lost Secret is
 /// replaced, and a first start that was cut short is finished.
-const STARTUP: &str = r#"pg_isready --quiet --host 127.0.0.1 && psql --quiet --set ON_ERROR_STOP=1 <<'END'
+const STARTUP: &str = r#"pg_isready --quiet --host 127.0.0.1 && {
+grep -q '^host replication all all' "$PGDATA/pg_hba.conf" || echo 'host replication all all scram-sha-256' >>"$PGDATA/pg_hba.conf"
+} && psql --quiet --set ON_ERROR_STOP=1 <<'END'
 \getenv password POSTGRES_PASSWORD
 \getenv name POSTGRES_DB
 SET pg_stat_statements.track = none;
+SELECT pg_reload_conf();
 ALTER ROLE CURRENT_USER PASSWORD :'password';
 SELECT format('CREATE DATABASE %I', :'name') WHERE NOT EXISTS (SELECT FROM pg_database WHERE datname = :'name') \gexec
 END"#;
+
+/// A replica starts from a new copy each time, and has no slot: it can never fill the primary's disk.
+const COPY_PRIMARY: &str = r#"rm -rf "$PGDATA" && PGPASSWORD=$POSTGRES_PASSWORD pg_basebackup --host "$PRIMARY" --username postgres \
+--pgdata "$PGDATA" --checkpoint fast --write-recovery-conf && exec docker-entrypoint.sh "$@""#;
+const IS_STREAMING: &str = r#"test "$(psql -Atc 'SELECT status FROM pg_stat_wal_receiver')" = streaming"#;
 
 pub struct Workload<'a> {
     pub shard: &'a str,
@@ -67,16 +77,58 @@ impl Workload<'_> {
     }
 
     pub fn stateful_set(&self) -> Value {
-        let (name, labels) = (names::database(self.shard), names::pod_labels("shard", self.shard));
+        let name = names::database(self.shard);
+        self.pods(
+            "shard",
+            &name,
+            self.container(),
+            json!({"name": "data", "persistentVolumeClaim": {"claimName": name}}),
+        )
+    }
+
+    pub fn replicas_service(&self) -> Value {
+        let (selector, ports) =
+            (names::pod_labels("replica", self.shard), json!([{"name": "postgres", "port": self.address.port}]));
+        json!({"spec": {"clusterIP": "None", "selector": selector, "ports": ports, "publishNotReadyAddresses": true}})
+    }
+
+    pub fn replicas(&self, count: u32, volume_bytes: u64) -> Value {
+        let mut container = self.container();
+        container["command"] = json!(["sh", "-c", COPY_PRIMARY, "replica"]);
+        // The primary must know of a replica's snapshots, before it swaps in a sorted partition.
+        let feedback = ["-c", "hot_standby_feedback=on", "-c", "wal_receiver_status_interval=1s"];
+        if let Some(args) = container["args"].as_array_mut() {
+            args.extend(feedback.map(Value::from));
+        }
+        if let Some(env) = container["env"].as_array_mut() {
+            env.push(json!({"name": "PRIMARY", "value": self.address.host}));
+        }
+        let streams = json!({"command": ["sh", "-c", IS_STREAMING]});
+        container["startupProbe"]["exec"] = streams.clone();
+        container["livenessProbe"] = json!({"exec": streams, "timeoutSeconds": 10, "failureThreshold": 30});
+        let mut claim = self.claim();
+        claim["spec"]["resources"]["requests"]["storage"] = json!(ByteSize(volume_bytes));
+        let mut set = self.pods(
+            "replica",
+            &names::replicas(self.shard),
+            container,
+            json!({"name": "data", "ephemeral": {"volumeClaimTemplate": claim}}),
+        );
+        set["spec"]["replicas"] = count.into();
+        set
+    }
+
+    fn pods(&self, component: &str, name: &str, container: Value, volume: Value) -> Value {
+        let labels = names::pod_labels(component, self.shard);
         let scheduling = self.managed.scheduling.clone().unwrap_or_default();
-        let mut pod = pods::restricted(OFFICIAL_UID, self.container());
+        let mut pod = pods::restricted(OFFICIAL_UID, container);
         pod["terminationGracePeriodSeconds"] = 120.into();
         pod["imagePullSecrets"] = pods::pull_secrets(&self.options.image_pull_secrets);
         pod["nodeSelector"] = json!(scheduling.node_selector);
         pod["tolerations"] = json!(scheduling.tolerations);
         pod["priorityClassName"] = json!(scheduling.priority_class_name);
         pod["volumes"] = json!([
-            {"name": "data", "persistentVolumeClaim": {"claimName": name}},
+            volume,
             {"name": "socket", "emptyDir": {}},
             {"name": "tmp", "emptyDir": {}},
             {"name": "shm", "emptyDir": {"medium": "Memory"}},

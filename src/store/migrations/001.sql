@@ -63,6 +63,7 @@ CREATE TABLE tenantry.accounts (
     ingest_rate integer
 );
 CREATE INDEX ON tenantry.accounts (token_hash);
+CREATE INDEX ON tenantry.accounts (tenant_id) WHERE NOT active OR ingest_rate IS NOT NULL;
 
 CREATE TABLE tenantry.dead_letters (
     tenant_id text COLLATE "C",
@@ -195,7 +196,11 @@ BEGIN
         LEFT JOIN tenantry.ownership o ON o.tenant_id = missed.id;
     END IF;
 
-    -- A later statement than the lock, so that it sees a cutover that committed just before it.
+    -- Later statements than the lock, so that they see a cutover that committed just before it.
+    -- Counting is much quicker than joining, and mostly shows that there is nothing to tell.
+    IF (SELECT count(*) FROM tenantry.ownership WHERE tenant_id = ANY (held) AND owner = me) = cardinality(held) THEN
+        held := ARRAY(SELECT tenant_id FROM tenantry.accounts WHERE (NOT active OR ingest_rate IS NOT NULL) AND tenant_id = ANY (held));
+    END IF;
     FOR candidate IN
         SELECT h.id, o.owner, a.active, a.ingest_rate
         FROM unnest(held) h (id)

@@ -27,6 +27,12 @@ CREATE TABLE tenantry.erasures (
     PRIMARY KEY (tenant_id, id)
 );
 
+-- From when on each table is complete, if retention has taken rows from it.
+CREATE TABLE tenantry.horizons (
+    name text PRIMARY KEY,
+    since timestamptz NOT NULL
+);
+
 -- The tenants whose rows have changed in a sealed partition.
 CREATE TABLE tenantry.touched (
     table_name text NOT NULL,
@@ -127,7 +133,8 @@ BEGIN
     RETURN pg_current_xact_id();
 END $$;
 
--- Null while a snapshot from before the copy lives, which would find the new partition empty.
+-- Null while a snapshot from before the copy lives, here or on a replica, which would find the
+-- new partition empty.
 -- False if a row has changed since the seal, or a move has begun.
 CREATE FUNCTION tenantry.swap_in_sorted_copy(parent text, start_seconds bigint, copied_by xid8, insist boolean) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '200ms' AS $$
@@ -135,7 +142,7 @@ DECLARE
     child text := tenantry.partition_name(parent, start_seconds);
     seconds bigint := (SELECT (definition ->> 'partition_seconds')::bigint FROM tenantry.tables WHERE name = parent);
 BEGIN
-    IF EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND backend_type = 'client backend'
+    IF EXISTS (SELECT FROM pg_stat_activity WHERE (datname = current_database() AND backend_type = 'client backend' OR backend_type = 'walsender')
         AND pid <> pg_backend_pid() AND age(backend_xmin) >= age(copied_by::xid))
     THEN
         RETURN NULL;
@@ -171,6 +178,10 @@ BEGIN
     FOR child IN SELECT tenantry.partition_name(parent, starts) FROM unnest(all_starts) starts LOOP
         EXECUTE format('DROP TABLE tenantry_partitions.%I', child);
     END LOOP;
+    INSERT INTO tenantry.horizons AS h
+    SELECT name, to_timestamp((SELECT max(starts) FROM unnest(all_starts) starts) + (definition ->> 'partition_seconds')::bigint)
+    FROM tenantry.tables WHERE name = parent
+    ON CONFLICT (name) DO UPDATE SET since = greatest(h.since, excluded.since);
     DELETE FROM tenantry.partitions WHERE table_name = parent AND starts = ANY (all_starts);
     DELETE FROM tenantry.touched WHERE table_name = parent AND starts = ANY (all_starts);
     RETURN true;
@@ -200,4 +211,4 @@ GRANT EXECUTE ON FUNCTION tenantry.settled, tenantry.is_in_move, tenantry.partit
 GRANT SELECT ON tenantry.shard, tenantry.members, tenantry.ownership, tenantry.tables, tenantry.partitions TO {upkeep};
 GRANT SELECT (tenant_id, active) ON tenantry.accounts TO {upkeep};
 GRANT SELECT, INSERT, UPDATE, DELETE ON tenantry.dead_letters, tenantry.deliveries, tenantry.archives, tenantry.erasures,
-    tenantry.touched, tenantry.reports TO {upkeep};
+    tenantry.touched, tenantry.horizons, tenantry.reports TO {upkeep};

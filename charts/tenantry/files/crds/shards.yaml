@@ -138,6 +138,34 @@ spec:
                     x-kubernetes-validations:
                     - message: parameters can't set wal_level, port, listen_addresses, data_directory or fsync
                       rule: "!['wal_level', 'port', 'listen_addresses', 'data_directory', 'fsync'].exists(name, name in self)"
+                  readReplicas:
+                    description: Copies of the shard that answer the Queries which allow it. They are no backup.
+                    nullable: true
+                    properties:
+                      idleFor:
+                        default: 10m
+                        description: One is removed each time that they have been idle for this long.
+                        maxLength: 24
+                        pattern: ^([0-9]{1,5}(ms|s|m|h|d))+$
+                        type: string
+                      max:
+                        description: How many there may be while queries queue.
+                        format: uint32
+                        maximum: 8.0
+                        minimum: 0.0
+                        type: integer
+                      min:
+                        default: 0
+                        description: How many there always are.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - max
+                    type: object
+                    x-kubernetes-validations:
+                    - message: min must not be more than max
+                      rule: self.min <= self.max
                   resources:
                     description: The container's CPU and memory.
                     nullable: true
@@ -383,6 +411,12 @@ spec:
               observedGeneration:
                 description: The generation of the spec that this status describes.
                 format: int64
+                nullable: true
+                type: integer
+              readReplicas:
+                description: How many read replicas are ready.
+                format: uint32
+                minimum: 0.0
                 nullable: true
                 type: integer
               size:

@@ -76,6 +76,13 @@ impl TimeReader {
     }
 
     fn recognise(&self, text: &str) -> Result<Timestamp, String> {
+        if let Ok(whole) = text.parse::<i64>()
+            && let Some(microseconds) =
+                [1_000_000, 1000].map(|unit| i128::from(whole) * unit).into_iter().find(|time| PLAUSIBLE.contains(time))
+            && let Some(time) = from_microseconds(microseconds)
+        {
+            return Ok(time);
+        }
         let is_date = text.as_bytes().get(4) == Some(&b'-');
         if !is_date && let Some(number) = Decimal::parse(text) {
             let mut readings = UNITS.iter().filter_map(|(_, power)| Some(number.scaled(*power)?.0));

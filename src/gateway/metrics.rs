@@ -1,0 +1,33 @@
+use std::time::Duration;
+
+use prometheus_client::{
+    metrics::{
+        counter::Counter,
+        family::Family,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::Registry,
+};
+
+pub struct Metrics {
+    pub queue_seconds: Histogram,
+    requests: Family<[(&'static str, u16); 1], Counter>,
+    request_seconds: Histogram,
+}
+
+impl Metrics {
+    pub fn new(registry: &mut Registry) -> Self {
+        let seconds = || Histogram::new(exponential_buckets(0.001, 2.0, 18));
+        let metrics = Self { queue_seconds: seconds(), requests: Family::default(), request_seconds: seconds() };
+        let own = registry.sub_registry_with_prefix("tenantry_gateway");
+        own.register("requests", "Requests by status", metrics.requests.clone());
+        own.register("request_seconds", "Time until an answer begins", metrics.request_seconds.clone());
+        own.register("queue_seconds", "Time waited for a connection", metrics.queue_seconds.clone());
+        metrics
+    }
+
+    pub fn answered(&self, status: u16, time: Duration) {
+        self.requests.get_or_create(&[("status", status)]).inc();
+        self.request_seconds.observe(time.as_secs_f64());
+    }
+}

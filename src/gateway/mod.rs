@@ -1,0 +1,126 @@
+//! The query gateway: one address for every tenant. It needs only the shards.
+//!
+//! ```text
+//! access (token, JWT) ─▶ queries, series, events ─▶ visit (route, queue, snapshot) ─▶ answer
+//! ```
+
+mod access;
+mod answer;
+mod events;
+mod format;
+mod jwt;
+mod metrics;
+mod openapi;
+mod page;
+mod parameters;
+mod queries;
+mod queue;
+mod refusal;
+mod series;
+mod servers;
+mod visit;
+
+use std::{collections::HashMap, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use axum::{
+    http::{Method, header},
+    routing::get,
+    serve::ListenerExt,
+};
+use parking_lot::Mutex;
+use prometheus_client::registry::Registry;
+use tokio_util::sync::CancellationToken;
+use tower_http::cors::{AllowOrigin, CorsLayer};
+
+pub use self::jwt::static_key;
+use self::{jwt::Verifier, metrics::Metrics};
+use crate::{
+    api::{self, Period},
+    archive::Archive,
+    plan::Plan,
+    routing::{Router, Seeds},
+    telemetry,
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    seeds: Seeds,
+    /// The Fleet's `gateway`, as JSON.
+    #[arg(long, env = "TENANTRY_SETTINGS")]
+    settings: String,
+    /// A JSON file of the fleet's pipelines, for their archives.
+    #[arg(long, env = "TENANTRY_PLAN")]
+    plan: PathBuf,
+    /// The key of `jwt.secretRef`.
+    #[arg(long, env = "TENANTRY_JWT_KEY", hide_env_values = true, allow_hyphen_values = true)]
+    jwt_key: Option<String>,
+    #[arg(long, default_value = "0.0.0.0:8080")]
+    listen: SocketAddr,
+    /// Where probes and metrics are served.
+    #[arg(long, default_value = "0.0.0.0:9090")]
+    telemetry: SocketAddr,
+    /// How long requests are still taken after SIGTERM, while Kubernetes stops sending them.
+    #[arg(long, default_value = "3s")]
+    linger: Period,
+}
+
+struct Gateway {
+    settings: api::Gateway,
+    router: Arc<Router>,
+    password: Arc<str>,
+    verifier: Option<Verifier>,
+    /// By table.
+    archives: HashMap<String, Archive>,
+    shards: Mutex<Vec<Arc<servers::Shard>>>,
+    metrics: Metrics,
+    stopping: CancellationToken,
+}
+
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let (stop, mut registry) = (telemetry::stop_signal()?, Registry::default());
+    let settings: api::Gateway = serde_json::from_str(&options.settings).context("reading the settings")?;
+    let plan: Plan = serde_json::from_slice(&std::fs::read(&options.plan).context("reading the plan")?)?;
+    let router = options.seeds.router(|roles| roles.gateway, "gateway".into()).await?;
+    let gateway = Arc::new(Gateway {
+        verifier: settings.jwt.clone().map(|jwt| Verifier::new(jwt, options.jwt_key.as_deref())).transpose()?,
+        // One that can't be opened fails only the requests that need it. Its pipeline says why.
+        archives: plan.pipelines.keys().filter_map(|table| Some((table.clone(), plan.archive(table).ok()??))).collect(),
+        settings,
+        router: router.clone(),
+        password: options.seeds.password.into(),
+        shards: Mutex::default(),
+        metrics: Metrics::new(&mut registry),
+        stopping: stop.clone(),
+    });
+    let routes = axum::Router::new()
+        .route("/v1/queries/{name}", get(queries::run).post(queries::run))
+        .route("/v1/series/{pipeline}/{rollup}", get(series::run))
+        .route("/v1/events/{pipeline}", get(events::list))
+        .route_layer(axum::middleware::from_fn_with_state(gateway.clone(), access::admit))
+        .route("/openapi.json", get(openapi::serve))
+        .layer(cors(gateway.settings.allowed_origins.clone()))
+        .with_state(gateway);
+    let listener = telemetry::listen(options.listen).await?.tap_io(|stream| _ = stream.set_nodelay(true));
+    telemetry::serve(options.telemetry, registry, move || router.has_made_contact()).await?;
+    let serving = axum::serve(listener, routes.into_make_service_with_connect_info::<SocketAddr>());
+    Ok(serving.with_graceful_shutdown(telemetry::linger(stop, options.linger.0)).await?)
+}
+
+fn cors(origins: Vec<String>) -> CorsLayer {
+    CorsLayer::new()
+        .allow_origin(AllowOrigin::predicate(move |origin, _| {
+            origins.iter().any(|allowed| allowed == "*" || origin == allowed)
+        }))
+        .allow_methods([Method::GET, Method::POST])
+        .allow_headers([header::AUTHORIZATION, header::CONTENT_TYPE])
+        .expose_headers(
+            ["cursor", "source", "step"]
+                .into_iter()
+                .filter_map(answer::note_header)
+                .chain([header::RETRY_AFTER])
+                .collect::<Vec<_>>(),
+        )
+        .max_age(Duration::from_secs(600))
+}

@@ -1,0 +1,96 @@
+//! A managed shard's read replicas: more while queries queue, and fewer once they lie idle.
+
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::Service};
+use kube::ResourceExt;
+
+use super::workload::Workload;
+use crate::{
+    api::{ReadReplicas, Shard},
+    operator::{cache::namespace_of, context::Context, names, problem::Result},
+    store::{Address, queries},
+};
+
+/// A new replica gets this long to take the queue away, before another is added.
+const SETTLING: Duration = Duration::from_secs(15);
+
+struct Seen {
+    current: u32,
+    ready: u32,
+    since_queued: Duration,
+    since_needed: Duration,
+    since_change: Duration,
+}
+
+fn wanted(spec: &ReadReplicas, seen: &Seen) -> u32 {
+    let count = match seen.current {
+        count if seen.since_queued < SETTLING && seen.ready >= count && seen.since_change > SETTLING => count + 1,
+        count if seen.since_needed.min(seen.since_change) > spec.idle_for.0 => count.saturating_sub(1),
+        count => count,
+    };
+    count.min(spec.max).max(spec.min)
+}
+
+/// Returns the addresses of those that are ready.
+pub async fn provide(context: &Context, shard: &Shard, workload: &Workload<'_>) -> Result<Vec<Address>> {
+    let (namespace, name, caches) = (namespace_of(shard), names::replicas(&shard.name_any()), &context.caches);
+    // They hold nothing that the primary doesn't, so they go with the Shard.
+    let (children, running) = (context.children_of(shard), caches.stateful_sets.get(namespace, &name));
+    let Some(spec) = workload.managed.read_replicas.as_ref().filter(|spec| spec.max > 0) else {
+        if running.is_some() {
+            children.delete::<Service>(&name).await?;
+            children.delete::<StatefulSet>(&name).await?;
+        }
+        return Ok(Vec::new());
+    };
+    let current = running.as_ref().and_then(|set| set.spec.as_ref()?.replicas).unwrap_or(0) as u32;
+    let ready = running.as_ref().and_then(|set| set.status.as_ref()?.ready_replicas).unwrap_or(0) as u32;
+    let Some(connected) = context.roster(namespace).get(&shard.name_any()) else { return Ok(Vec::new()) };
+    let [since_queued, since_needed] = queries::demand(&connected.database.session().await?).await?;
+    let count = {
+        let mut gauge = connected.gauge.lock();
+        if ready != current {
+            gauge.scaled_at = Some(Instant::now());
+        }
+        let since_change = gauge.scaled_at.map_or(Duration::MAX, |at| at.elapsed());
+        let count = wanted(spec, &Seen { current, ready, since_queued, since_needed, since_change });
+        gauge.scaled_at = (count != current).then(Instant::now).or(gauge.scaled_at);
+        count
+    };
+    children.ensure(&caches.services, &name, workload.replicas_service()).await?;
+    children
+        .ensure(&caches.stateful_sets, &name, workload.replicas(count, context.capacity(shard).unwrap_or_default()))
+        .await?;
+    let address = |index: u32| Address {
+        host: format!("{name}-{index}.{}", context.host(namespace, &name)),
+        ..workload.address.clone()
+    };
+    Ok((0..ready.min(count)).map(address).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn replicas_come_one_at_a_time_and_go_only_when_idle() {
+        let spec = serde_saphyr::from_str("{min: 1, max: 3}").unwrap();
+        let count = |current, ready, [queued, needed, change]: [u64; 3]| {
+            let [since_queued, since_needed, since_change] = [queued, needed, change].map(Duration::from_secs);
+            wanted(&spec, &Seen { current, ready, since_queued, since_needed, since_change })
+        };
+        let (queueing, idle) = ([0, 0, 999], [999; 3]);
+        assert_eq!(
+            [
+                count(0, 0, idle),
+                count(1, 1, queueing),
+                count(2, 1, queueing),
+                count(2, 2, [0; 3]),
+                count(3, 3, queueing)
+            ],
+            [1, 2, 2, 2, 3]
+        );
+        assert_eq!([count(3, 3, [999, 0, 999]), count(3, 3, idle), count(1, 1, idle)], [3, 2, 1]);
+    }
+}

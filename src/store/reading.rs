@@ -1,0 +1,213 @@
+//! The gateway's transaction: one snapshot, in which the shard owns the tenant and the SQL runs as it.
+
+use bytes::{BufMut, BytesMut};
+use futures::{Stream, TryStreamExt};
+use jiff::Timestamp;
+use sha2::{Digest, Sha256};
+use tokio_postgres::{
+    RowStream,
+    types::{IsNull, ToSql, Type, to_sql_checked},
+};
+
+use super::{
+    Result, Session,
+    archives::{self, Event},
+    derived, identifier, logins, tables, tls,
+    writes::Encoded,
+};
+use crate::{
+    api::{ColumnType, Function},
+    query::Argument,
+    schema::{Derived, Shape, Table},
+};
+
+/// What a gateway's session starts its `application_name` with while it runs a tenant's query.
+pub(super) const GATEWAY_PREFIX: &str = "gateway for ";
+
+/// A tenant that the shard owns.
+pub struct Standing {
+    pub epoch: i64,
+    pub active: bool,
+    pub suspended: bool,
+    /// How far the server's WAL had got, or was replayed, before this was read.
+    pub position: i64,
+    key: String,
+    timeout_ms: i64,
+}
+
+const POSITION: &str = "SELECT (CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END - '0/0')::bigint";
+const STANDING: &str =
+    "SELECT epoch, active, suspended, key, timeout_ms FROM tenantry.ownership JOIN tenantry.accounts USING (tenant_id)
+    WHERE tenant_id = $1 AND owner = (SELECT name FROM tenantry.shard)";
+
+/// With `begin`, it opens the transaction that `run` goes on in. None if the shard doesn't own the tenant.
+pub async fn standing(db: &Session, tenant_id: &str, begin: bool) -> Result<Option<Standing>> {
+    let (position, standing) = futures::try_join!(db.prepare_cached(POSITION), db.prepare_cached(STANDING))?;
+    let (begin, tenant): (_, [&(dyn ToSql + Sync); 1]) =
+        (if begin { "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" } else { "" }, [&tenant_id]);
+    // Sent together, in this order, to save round trips.
+    let (position, (), row) =
+        futures::try_join!(db.query_one(&position, &[]), db.batch_execute(begin), db.query_opt(&standing, &tenant))?;
+    let position = position.get(0);
+    Ok(row.map(|row| Standing {
+        epoch: row.get(0),
+        active: row.get(1),
+        suspended: row.get(2),
+        position,
+        key: row.get(3),
+        timeout_ms: row.get(4),
+    }))
+}
+
+pub struct Reader<'a> {
+    pub db: &'a Session,
+    pub tenant_id: &'a str,
+    pub standing: &'a Standing,
+    /// The gateway's password.
+    pub password: &'a str,
+}
+
+impl Reader<'_> {
+    /// From here on the transaction has only the tenant's rights, and its load counts as the tenant's.
+    async fn run(&self, sql: &str, arguments: &[(&(dyn ToSql + Sync), Type)]) -> Result<RowStream> {
+        let assume = "SELECT set_config('application_name', $1, true), set_config('statement_timeout', $2, true), set_config('tenantry.ticket', $3, true),
+            set_config('search_path', 'public', true), set_config('row_security', 'on', true), set_config('lock_timeout', '0', true), set_config('role', $4, true)";
+        let (assume, Standing { key, timeout_ms, .. }) = (self.db.prepare_cached(assume).await?, self.standing);
+        let ticket = hex::encode(
+            Sha256::new()
+                .chain_update(Sha256::digest(self.password))
+                .chain_update(Sha256::digest(self.tenant_id))
+                .finalize(),
+        );
+        let settings = [
+            format!("{GATEWAY_PREFIX}{key}"),
+            (*timeout_ms).min(i32::MAX.into()).to_string(),
+            ticket,
+            logins::role_name(key),
+        ];
+        Ok(futures::try_join!(
+            self.db.execute_raw(&assume, &settings),
+            self.db.query_typed_raw(sql, arguments.to_vec())
+        )?
+        .1)
+    }
+
+    /// Each row as a JSON object.
+    pub async fn rows(&self, sql: &str, arguments: &[Argument]) -> Result<impl Stream<Item = Result<String>> + use<>> {
+        Ok(self.run(&as_json(sql), &typed(arguments)).await?.map_ok(|row| row.get(0)).err_into())
+    }
+
+    /// Every event at the time `from`, and then `limit` more before `to`, with all that share the last one's time.
+    pub async fn events(
+        &self,
+        table: &Table,
+        from: Timestamp,
+        to: Timestamp,
+        limit: usize,
+    ) -> Result<impl Stream<Item = Result<Event>> + use<>> {
+        let select = format!(
+            "SELECT {} FROM {} WHERE tenant_id = $1 AND time < $3",
+            archives::selection(table),
+            tables::qualified(table)
+        );
+        let sql = format!(
+            "({select} AND time = $2) UNION ALL ({select} AND time > $2 ORDER BY time FETCH FIRST {limit} ROWS WITH TIES)"
+        );
+        let kinds: Vec<_> = table.all_columns().into_iter().map(|(_, kind)| kind).collect();
+        let rows = self
+            .run(&sql, &[(&self.tenant_id, Type::TEXT), (&from, Type::TIMESTAMPTZ), (&to, Type::TIMESTAMPTZ)])
+            .await?;
+        Ok(rows.map_ok(move |row| archives::event(&row, &kinds)).err_into())
+    }
+
+    pub async fn is_backfilled(&self, table: &Table) -> Result<bool> {
+        let sql = "SELECT FROM tenantry.deliveries WHERE (tenant_id, stream, last) = ($1, $2, $3)";
+        Ok(self
+            .db
+            .query_opt(
+                &self.db.prepare_cached(sql).await?,
+                &[&self.tenant_id, &derived::progress_stream(table), &i64::MAX],
+            )
+            .await?
+            .is_some())
+    }
+}
+
+/// A rollup's measures in steps of `seconds`, from its table or from the events. `$1` is the tenant, and `$2` to `$3` the range.
+pub fn series(table: &Table, rollup: &Derived, from_events: bool, seconds: i64, groups: &[String]) -> String {
+    let Shape::Rollup { measures, .. } = &rollup.shape else { return String::new() };
+    let measures = measures.iter().map(|measure| {
+        let (name, column) = (identifier(&measure.name), measure.column.as_deref().map_or("*".into(), identifier));
+        let (of_events, of_rollup) = match measure.function {
+            Function::Count => ("count", format!("sum({name})")),
+            Function::Sum => ("sum", format!("sum({name})")),
+            Function::Min => ("min", format!("min({name})")),
+            Function::Max => ("max", format!("max({name})")),
+            Function::Avg | Function::Average => {
+                ("avg", format!("sum({0}_sum) / nullif(sum({0}_count), 0)", measure.name))
+            }
+        };
+        if from_events { format!(", {of_events}({column}) AS {name}") } else { format!(", {of_rollup} AS {name}") }
+    });
+    let groups: String = groups.iter().map(|group| format!(", {}", identifier(group))).collect();
+    format!(
+        "SELECT date_bin('{seconds} seconds', time, $2) AS time{groups}{} FROM {} WHERE tenant_id = $1 AND time >= $2 AND time < $3 GROUP BY 1{groups} ORDER BY 1{groups}",
+        measures.collect::<String>(),
+        tables::public(if from_events { &table.name } else { &rollup.name }),
+    )
+}
+
+/// A rollback, which also undoes any setting that the query changed.
+pub async fn end(db: &Session) -> Result<()> {
+    Ok(db.batch_execute("ROLLBACK").await?)
+}
+
+/// Stops whatever the session runs, and closes it, so that the cancel can't hit its next user.
+pub async fn abandon(db: Session) {
+    if let Ok(connector) = tls::connector() {
+        _ = tokio::time::timeout(std::time::Duration::from_secs(5), db.cancel_token().cancel_query(connector)).await;
+    }
+    drop(Session::take(db));
+}
+
+pub(super) fn as_json(sql: &str) -> String {
+    format!("SELECT row_to_json(answer.*)::text FROM ({sql}\n) answer")
+}
+
+pub(super) fn typed(arguments: &[Argument]) -> Vec<(&(dyn ToSql + Sync), Type)> {
+    let types = |kind: &ColumnType| match kind {
+        ColumnType::Text => (Type::TEXT, Type::TEXT_ARRAY),
+        ColumnType::Bigint => (Type::INT8, Type::INT8_ARRAY),
+        ColumnType::Double => (Type::FLOAT8, Type::FLOAT8_ARRAY),
+        ColumnType::Numeric => (Type::NUMERIC, Type::NUMERIC_ARRAY),
+        ColumnType::Boolean => (Type::BOOL, Type::BOOL_ARRAY),
+        ColumnType::Timestamp => (Type::TIMESTAMPTZ, Type::TIMESTAMPTZ_ARRAY),
+        ColumnType::Uuid => (Type::UUID, Type::UUID_ARRAY),
+        ColumnType::Inet => (Type::INET, Type::INET_ARRAY),
+        ColumnType::Json => (Type::JSONB, Type::JSONB_ARRAY),
+    };
+    let kind = |argument: &Argument| match argument {
+        Argument::One(kind, _) => types(kind).0,
+        Argument::List(kind, _) => types(kind).1,
+    };
+    arguments.iter().map(|argument| (argument as &(dyn ToSql + Sync), kind(argument))).collect()
+}
+
+impl ToSql for Argument {
+    fn to_sql(&self, kind: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
+        match self {
+            Self::One(_, None) | Self::List(_, None) => return Ok(IsNull::Yes),
+            Self::One(_, Some(bytes)) => out.put_slice(bytes),
+            Self::List(_, Some(items)) => {
+                _ = items.iter().map(|item| item.as_deref().map(Encoded)).collect::<Vec<_>>().to_sql(kind, out)?
+            }
+        }
+        Ok(IsNull::No)
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    to_sql_checked!();
+}
