@@ -96,6 +96,12 @@ impl TenantMigration {
         self.status.as_ref()?.source_shard.as_deref()
     }
 
+    /// It has nothing left but to clean up a shard that is away, so it takes no other move's turn.
+    pub fn is_parked(&self) -> bool {
+        let ready = self.status.as_ref().and_then(|status| status.conditions.ready());
+        self.phase() == Phase::CleaningUp && ready.is_some_and(|ready| ready.reason == "Stuck")
+    }
+
     /// Whether the move is unfinished and has this shard at either end.
     pub fn occupies(&self, shard: &str) -> bool {
         !self.phase().is_final() && (self.spec.target_shard == shard || self.source_shard() == Some(shard))

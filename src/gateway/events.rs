@@ -18,7 +18,7 @@ use super::{
     answer::respond,
     format::{Encoder, Format},
     page::{Cursor, Page},
-    parameters::{Parameters, find_table},
+    parameters::{Parameters, visit_table},
     refusal::Refusal,
 };
 use crate::{
@@ -48,9 +48,9 @@ pub async fn list(
         .unwrap_or(Cursor::before(from));
 
     // The catalog and the table are read in one snapshot, so each event is in exactly one of them.
-    let visit = gateway.visit(&tenant, None).await?;
+    let (visit, table) = visit_table(&gateway, &tenant, &pipeline).await?;
     let reader = visit.reader()?;
-    let (table, day) = (find_table(reader.db, &pipeline).await?, |time: Timestamp| time.to_zoned(TimeZone::UTC).date());
+    let day = |time: Timestamp| time.to_zoned(TimeZone::UTC).date();
     let mut entries = archives::list(reader.db, &table.name, Some(&tenant), (day(after.time()), day(to))).await?;
     entries.retain(|entry| entry.batch > 0);
     let mut page = Page::new(&table, after, to, limit);

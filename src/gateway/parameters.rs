@@ -2,13 +2,8 @@
 
 use jiff::Timestamp;
 
-use super::refusal::Refusal;
-use crate::{
-    api::TimeField,
-    schema::Table,
-    store::{Session, tables},
-    value::time::TimeReader,
-};
+use super::{Gateway, refusal::Refusal, visit::Visit};
+use crate::{api::TimeField, schema::Table, store::tables, value::time::TimeReader};
 
 pub struct Parameters(Vec<(String, String)>);
 
@@ -50,7 +45,14 @@ impl Parameters {
     }
 }
 
-pub async fn find_table(db: &Session, pipeline: &str) -> Result<Table, Refusal> {
-    let found = tables::list(db).await?.into_iter().find(|table| table.name == pipeline.replace('-', "_"));
-    found.ok_or_else(|| Refusal::not_found(format!("there is no pipeline {pipeline:.64}")))
+/// A visit during which the pipeline's table keeps its partitions, and that table.
+pub async fn visit_table(gateway: &Gateway, tenant: &str, pipeline: &str) -> Result<(Visit, Table), Refusal> {
+    let (name, unknown) =
+        (pipeline.replace('-', "_"), || Refusal::not_found(format!("there is no pipeline {pipeline:.64}")));
+    if name.contains('\0') {
+        return Err(unknown());
+    }
+    let visit = gateway.visit(tenant, None, Some(&name)).await?;
+    let found = tables::list(visit.reader()?.db).await?.into_iter().find(|table| table.name == name);
+    Ok((visit, found.ok_or_else(unknown)?))
 }

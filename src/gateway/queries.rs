@@ -44,7 +44,7 @@ pub async fn run(
     };
     let arguments = statement.bind(&tenant, &given(&statement, pairs, &body)?).map_err(Refusal::bad_request)?;
     let answer = async |staleness| {
-        let visit = gateway.visit(&tenant, staleness).await.map_err(|refusal| (refusal, false))?;
+        let visit = gateway.visit(&tenant, staleness, None).await.map_err(|refusal| (refusal, false))?;
         let (is_on_replica, encoder) =
             (visit.is_on_replica, Encoder::new(Format::accepted(&headers), statement.columns.clone()));
         let answered = async {

@@ -43,6 +43,7 @@ impl From<store::Error> for Refusal {
     fn from(error: store::Error) -> Self {
         match error.code().map(|code| (code, &code.code()[..2])) {
             Some((&SqlState::QUERY_CANCELED, _)) => Self::unavailable("the query passed the tenant's statementTimeout"),
+            Some((&SqlState::UNDEFINED_TABLE, _)) => Self::not_found("there is no such pipeline or table"),
             Some((_, "22")) => Self::bad_request(format!("the query can't run with these values: {error}")),
             None | Some((_, "08" | "40" | "53" | "55" | "57")) => Self::shard_down(),
             Some(_) => {

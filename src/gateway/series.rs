@@ -15,7 +15,7 @@ use super::{
     access::Caller,
     answer::respond,
     format::{Encoder, Format},
-    parameters::{Parameters, find_table},
+    parameters::{Parameters, visit_table},
     refusal::Refusal,
 };
 use crate::{
@@ -73,9 +73,8 @@ pub async fn run(
     }
     let (step, groups) = (span / points / 1_000_000, given.all("groupBy"));
 
-    let visit = gateway.visit(&tenant, None).await?;
+    let (visit, table) = visit_table(&gateway, &tenant, &pipeline).await?;
     let reader = visit.reader()?;
-    let table = find_table(reader.db, &pipeline).await?;
     let intervals = intervals(&table, &rollup);
     let (_, any) =
         intervals.first().ok_or_else(|| Refusal::not_found(format!("the pipeline has no rollup {rollup:.64}")))?;

@@ -98,7 +98,8 @@ impl Gateway {
     }
 
     /// Opens a snapshot in which its server owns the tenant. With `staleness`, that may be a replica.
-    pub async fn visit(&self, tenant: &str, staleness: Option<Duration>) -> Result<Visit, Refusal> {
+    /// The table `held` loses no partition meanwhile.
+    pub async fn visit(&self, tenant: &str, staleness: Option<Duration>, held: Option<&str>) -> Result<Visit, Refusal> {
         // Each miss is a move of the tenant, and a few in a row would be many.
         for _ in 0..5 {
             let shard = self.shard_of(tenant).await?;
@@ -107,7 +108,7 @@ impl Gateway {
             {
                 return Ok(visit);
             }
-            match self.enter(&shard, &shard.primary, tenant, staleness.is_some()).await? {
+            match self.enter(&shard, &shard.primary, tenant, staleness.is_some(), held).await? {
                 Some(visit) if !visit.standing.active => {
                     return Err(Refusal::unauthorized("the token's tenant doesn't exist"));
                 }
@@ -127,7 +128,7 @@ impl Gateway {
         if replica.queue.load() > 0 {
             shard.note_demand(false);
         }
-        let visit = match self.enter(shard, &replica, tenant, true).await {
+        let visit = match self.enter(shard, &replica, tenant, true, None).await {
             Ok(Some(visit)) => visit,
             Err(refusal) if refusal.0 == StatusCode::TOO_MANY_REQUESTS => return Err(refusal),
             Ok(None) => return Ok(None),
@@ -138,7 +139,7 @@ impl Gateway {
         };
         // The primary is asked after the replica's snapshot: a replica can't know that it has lost a tenant.
         let asked_at = Instant::now();
-        let truth = reading::standing(&shard.link.database.session().await?, tenant, false).await?;
+        let truth = reading::standing(&shard.link.database.session().await?, tenant, "").await?;
         let seen = &visit.standing;
         let is_fit = |truth: Standing| {
             let is_allowed = truth.active && !truth.suspended && seen.active && !seen.suspended;
@@ -160,6 +161,7 @@ impl Gateway {
         server: &Server,
         tenant: &str,
         could_use_replica: bool,
+        held: Option<&str>,
     ) -> Result<Option<Visit>, Refusal> {
         let started = Instant::now();
         let turn = server.queue.turn(tenant).await;
@@ -170,7 +172,9 @@ impl Gateway {
         let turn = turn?;
         let seat = Seat(Some((server.database.session().await?, turn)));
         let standing = match &seat.0 {
-            Some((db, _)) => reading::standing(db, tenant, true).await?,
+            Some((db, _)) => {
+                reading::standing(db, tenant, &reading::opening(&server.database.address.roles().readers, held)).await?
+            }
             None => None,
         };
         let Some(standing) = standing else {

@@ -162,6 +162,11 @@ impl Batch {
         self.parcel(tenant).letters.push(letter);
     }
 
+    /// Counts a buffer that its events may be slices of.
+    pub fn pin(&mut self, bytes: usize) {
+        self.bytes += if self.parcels.is_empty() { 0 } else { bytes };
+    }
+
     /// About how much memory it takes.
     pub fn bytes(&self) -> usize {
         self.bytes

@@ -49,6 +49,15 @@ pub fn is_deleting(object: &impl Resource) -> bool {
     object.meta().deletion_timestamp.is_some()
 }
 
+/// For this long, even a namespace that is being deleted waits for a move to clean up.
+pub fn is_just_deleted(object: &impl Resource) -> bool {
+    object
+        .meta()
+        .deletion_timestamp
+        .as_ref()
+        .is_some_and(|at| jiff::Timestamp::now().duration_since(at.0).as_secs() < 20)
+}
+
 pub struct Cache<K: Kind> {
     pub store: Store<K>,
     writer: Mutex<reflector::store::Writer<K>>,

@@ -7,7 +7,7 @@ use super::{
     problem::Result,
     roster::waiting_for,
 };
-use crate::store::{arrivals, install::Passwords, members, ownership};
+use crate::store::{install::Passwords, members, recovery};
 
 fn passwords(data: &mut SecretData) -> Passwords {
     Passwords {
@@ -57,11 +57,7 @@ impl Context {
             return Err(waiting_for(other));
         }
         for name in &lost {
-            for database in roster.databases() {
-                let mut db = database.session().await?;
-                arrivals::abandon(&mut db, name).await?;
-                ownership::forget_shard(&db, name).await?;
-            }
+            recovery::forget_shard(&roster.databases(), name).await?;
             roster.members.lock().retire(name);
             self.shard_changed(namespace, name);
         }

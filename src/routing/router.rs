@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::future::join_all;
+use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
 use parking_lot::RwLock;
 use tracing::{info, warn};
 
@@ -21,6 +21,7 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const POLL_TIMEOUT: Duration = Duration::from_secs(10);
 /// A replaced token works for this long at most. A deleted Tenant is refused at once, by its shard.
 const TOKENS_LAST: Duration = Duration::from_secs(1);
+const STRAGGLERS: Duration = Duration::from_millis(20);
 const SESSIONS_PER_SHARD: usize = 8;
 
 /// One shard, and whether it answered when last asked.
@@ -154,15 +155,20 @@ impl Router {
 
     async fn find_token(&self, token_hash: &[u8]) -> Result<Option<String>, String> {
         let (shards, mut missing) = self.shards();
-        let answers = join_all(
-            shards.iter().map(|shard| async { ownership::by_token(&shard.session().await?, token_hash).await }),
-        )
-        .await;
-        let mut found = Vec::new();
-        for (database, answer) in shards.iter().zip(answers) {
+        let ask = async |shard: &Database| {
+            (shard.shard.clone(), async { ownership::by_token(&shard.session().await?, token_hash).await }.await)
+        };
+        let (mut answers, mut found) = (FuturesUnordered::new(), Vec::new());
+        for shard in &shards {
+            answers.push(ask(shard));
+        }
+        // Once the tenant is found, another shard that hangs mustn't hold it up.
+        while let Ok(Some((shard, answer))) =
+            tokio::time::timeout(if found.is_empty() { Duration::MAX } else { STRAGGLERS }, answers.next()).await
+        {
             match answer {
                 Ok(tenants) => found.extend(tenants),
-                Err(_) => missing.push(database.shard.clone()),
+                Err(_) => missing.push(shard),
             }
         }
         found.sort();

@@ -83,6 +83,7 @@ pub async fn revoke(db: &mut Session, tenant_id: &str, holder: Option<&str>) -> 
     tx.execute("UPDATE tenantry.accounts SET active = false, holder = $2 WHERE tenant_id = $1", &[&tenant_id, &holder])
         .await?;
     // From here its events become dead letters of no tenant, which a replay must not take for stored.
-    tx.execute("UPDATE tenantry.deliveries SET first = NULL WHERE tenant_id = $1", &[&tenant_id]).await?;
+    tx.execute("UPDATE tenantry.deliveries SET own_before = coalesce(own_before, '{}') + int8multirange(int8range(first, last, '[]')), first = NULL
+        WHERE tenant_id = $1 AND first IS NOT NULL", &[&tenant_id]).await?;
     Ok(tx.commit().await?)
 }

@@ -2,7 +2,7 @@
 
 use deadpool_postgres::GenericClient;
 use futures::{Stream, TryStreamExt};
-use jiff::{Timestamp, civil::Date};
+use jiff::{Timestamp, civil::Date, tz::TimeZone};
 use tokio_postgres::types::ToSql;
 
 use super::{Error, Result, Session, Transaction, derived, identifier, literal, tables};
@@ -170,7 +170,10 @@ pub async fn insert(tx: &Transaction<'_>, table: &Table, events: &[Event]) -> Re
         Cell::Boolean(truth) => Some(truth.to_string()),
         Cell::Integer(number) => Some(number.to_string()),
         Cell::Double(number) => Some(format!("{number:e}")),
-        Cell::Time(time) => Some(time.to_string()),
+        Cell::Time(time) => Some(match time.to_zoned(TimeZone::UTC).year() {
+            year @ ..=0 => format!("{:04}{} BC", 1 - year, time.strftime("-%m-%d %H:%M:%S%.f+00")),
+            _ => time.to_string(),
+        }),
         Cell::Text(text) => Some(text.clone()),
     };
     let arrays: Vec<Vec<_>> =

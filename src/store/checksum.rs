@@ -14,7 +14,7 @@ const OWN_TABLES: [(&str, &str); 5] = [
         "tenantry.dead_letters",
         "tenant_id, time, id, pipeline, claimed_tenant, reason, detail, position, stream, sequence, body",
     ),
-    ("tenantry.deliveries", "tenant_id, stream, first, last, expires"),
+    ("tenantry.deliveries", "tenant_id, stream, first, last, own_before, expires"),
     ("tenantry.archives", "tenant_id, table_name, day, key, batch, rows"),
     ("tenantry.erasures", "tenant_id, id, request, counts, trouble, finished"),
 ];

@@ -37,7 +37,8 @@ pub async fn advance(db: &Session, spans: &[Span<'_>]) -> Result<HashMap<(String
 /// store it as well. False if the source, sending it again after the Tenant was made, got there first.
 pub async fn reserve(db: &Session, tenant_id: &str, stream: &str, position: i64) -> Result<bool> {
     let sql = "INSERT INTO tenantry.deliveries AS d (tenant_id, stream, last) VALUES ($1, $2, $3)
-        ON CONFLICT (tenant_id, stream) DO UPDATE SET last = greatest(d.last, $3) RETURNING first IS NULL OR first > $3";
+        ON CONFLICT (tenant_id, stream) DO UPDATE SET last = greatest(d.last, $3) 
+        RETURNING (first IS NULL OR first > $3) AND (own_before @> $3::bigint) IS NOT TRUE";
     Ok(db.query_one(&db.prepare_cached(sql).await?, &[&tenant_id, &stream, &position]).await?.get(0))
 }
 

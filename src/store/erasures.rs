@@ -5,8 +5,8 @@ use tokio_postgres::types::Json;
 
 use super::{Result, Session, Transaction, derived, fence, identifier, literal, tables};
 use crate::{
-    api::{Erased, ErasureSpec},
-    schema::{Shape, Table, sql_type},
+    api::{Column, Erased, ErasureSpec},
+    schema::{Derived, Merge, Shape, Table, sql_type},
 };
 
 pub struct Erasure {
@@ -36,6 +36,16 @@ pub async fn file(db: &mut Session, id: &str, request: &ErasureSpec) -> Result<E
     );
     tx.commit().await?;
     filed
+}
+
+/// Lets an erasure with this id be filed again.
+pub async fn remove(db: &Session, tenant_id: &str, id: &str) -> Result<()> {
+    db.execute(
+        "DELETE FROM tenantry.erasures WHERE tenant_id IN (SELECT tenantry.settled(ARRAY[$1])) AND id = $2",
+        &[&tenant_id, &id],
+    )
+    .await?;
+    Ok(())
 }
 
 pub async fn unfinished(db: &Session) -> Result<Vec<Erasure>> {
@@ -68,36 +78,49 @@ pub struct Selection<'a> {
     pub table: &'a Table,
     request: &'a ErasureSpec,
     values: String,
+    /// The same for a rollup, which has no `extra`.
+    group_values: String,
 }
 
 impl<'a> Selection<'a> {
     /// None if the table is another pipeline's, or lacks a column to match.
-    pub fn new(table: &'a Table, request: &'a ErasureSpec) -> Option<Self> {
+    pub fn new(table: &'a Table, request: &'a ErasureSpec, columns: &[Column]) -> Option<Self> {
         let mut values = format!("tenant_id = {}", literal(&request.tenant_id));
+        let mut group_values = values.clone();
         for (key, value) in request.values.iter().flatten() {
             let value = literal(value);
-            values += &match key.strip_prefix("extra.") {
-                Some(path) => {
-                    format!(" AND {value} IN (extra ->> {0}, extra #>> string_to_array({0}, '.'))", literal(path))
-                }
-                None => format!(" AND {} = {value}::{}", identifier(key), sql_type(table.column_type(key)?)),
-            };
+            let in_extra =
+                |path: &str| format!("{value} IN (extra ->> {0}, extra #>> string_to_array({0}, '.'))", literal(path));
+            if let Some(path) = key.strip_prefix("extra.") {
+                values += &format!(" AND {}", in_extra(path));
+                continue;
+            }
+            let in_column = format!("{} = {value}::{}", identifier(key), sql_type(table.column_type(key)?));
+            // Rows from before the column have the field in `extra`.
+            let path = columns.iter().find(|column| column.name == *key).map_or(key.as_str(), Column::path);
+            values += &format!(" AND ({in_column} OR {} IS NULL AND {})", identifier(key), in_extra(path));
+            group_values += &format!(" AND {in_column}");
         }
         request.pipeline.as_ref().is_none_or(|name| name.replace('-', "_") == table.name).then_some(Self {
             table,
             request,
             values,
+            group_values,
         })
     }
 
     /// Rows that last `seconds` match if they lie wholly in the request's time.
     fn condition(&self, seconds: i64) -> String {
+        format!("{}{}", if seconds == 0 { &self.values } else { &self.group_values }, self.times(seconds))
+    }
+
+    fn times(&self, seconds: i64) -> String {
         let from = self.request.from.map(|from| format!(" AND time >= '{from}'"));
         let before = self
             .request
             .before
             .map(|before| format!(" AND time < '{before}' AND time + '{seconds} seconds' <= '{before}'"));
-        format!("{}{}{}", self.values, from.unwrap_or_default(), before.unwrap_or_default())
+        format!("{}{}", from.unwrap_or_default(), before.unwrap_or_default())
     }
 
     /// Fails if a value doesn't fit its column.
@@ -145,40 +168,70 @@ impl<'a> Selection<'a> {
         Ok((row.get(0), row.get(1)))
     }
 
+    fn derived_condition(&self, derived: &Derived) -> Option<String> {
+        let Shape::Rollup { seconds, .. } = derived.shape else { return Some(self.condition(0)) };
+        let values: Vec<_> = self.request.values.iter().flatten().collect();
+        if values.iter().all(|(key, _)| derived.keys.contains(key)) {
+            return Some(self.condition(seconds));
+        }
+        // A minimum or a maximum is one event's own value.
+        let [(key, value)] = values[..] else { return None };
+        let extremes =
+            derived.parts(self.table).into_iter().filter(|part| part.merge != Merge::Add && part.column == Some(key));
+        let holds: Vec<_> = extremes
+            .map(|part| format!("{} = {}::{}", identifier(&part.name), literal(value), sql_type(part.kind)))
+            .collect();
+        (!holds.is_empty()).then(|| {
+            format!(
+                "tenant_id = {} AND ({}){}",
+                literal(&self.request.tenant_id),
+                holds.join(" OR "),
+                self.times(seconds)
+            )
+        })
+    }
+
     /// Erases the derived rows that match by themselves, since their events may be long gone.
     pub async fn erase_derived(&self, tx: &Transaction<'_>) -> Result<i64> {
         let mut erased = 0;
         for derived in &self.table.derived {
-            let seconds = match derived.shape {
-                Shape::Latest => 0,
-                Shape::Rollup { seconds, .. }
-                    if self.request.values.iter().flatten().all(|(key, _)| derived.keys.contains(key)) =>
-                {
-                    seconds
-                }
-                Shape::Rollup { .. } => continue,
-            };
-            erased += tx
-                .execute(
-                    &format!("DELETE FROM {} WHERE {}", tables::public(&derived.name), self.condition(seconds)),
-                    &[],
-                )
-                .await? as i64;
+            if let Some(condition) = self.derived_condition(derived) {
+                erased += tx
+                    .execute(&format!("DELETE FROM {} WHERE {condition}", tables::public(&derived.name)), &[])
+                    .await? as i64;
+            }
         }
         derived::refill(tx, self.table, &self.request.tenant_id).await?;
         Ok(erased)
     }
 }
 
+/// A pattern for the value as a word of its own, however JSON spells it, in bytes as `encode(…, 'escape')` prints them.
+fn word_pattern(value: &str) -> String {
+    let quoted = serde_json::Value::from(value).to_string();
+    let json = &quoted[1..quoted.len() - 1];
+    let unit =
+        |unit: u16| char::from_u32(unit.into()).filter(char::is_ascii).map_or(format!("\\u{unit:04x}"), String::from);
+    let byte = |byte: u8| match byte {
+        b'\\' => r"\\\\".into(),
+        0x80.. => format!(r"\\{byte:o}"),
+        _ => format!(r"\u{byte:04x}"),
+    };
+    let spellings = [value.into(), json.into(), json.encode_utf16().map(unit).collect::<String>()];
+    format!(
+        "(^|[^[:alnum:]])({})($|[^[:alnum:]])",
+        spellings.map(|spelling| spelling.bytes().map(byte).collect::<String>()).join("|")
+    )
+}
+
 /// A letter has no columns, so it goes if its bytes hold every value. Without values, by when it came.
 /// `filed_under` is the tenant, or no tenant for the letters that only name it.
 pub async fn erase_dead_letters(tx: &Transaction<'_>, filed_under: &str, request: &ErasureSpec) -> Result<i64> {
-    let values: Vec<_> = request.values.iter().flatten().map(|(_, value)| value.as_str()).collect();
+    let patterns: Vec<_> = request.values.iter().flatten().map(|(_, value)| word_pattern(value)).collect();
     let sql = "DELETE FROM tenantry.dead_letters WHERE tenant_id = $1 AND $2 IN (tenant_id, claimed_tenant) AND ($3::text IS NULL OR pipeline = $3)
-        AND CASE WHEN cardinality($4::text[]) = 0 THEN time >= coalesce($5, time) AND time < coalesce($6::timestamptz, 'infinity') ELSE (
-            SELECT bool_and(position(convert_to(value, 'UTF8') IN body) > 0 OR position(convert_to(to_json(value)::text, 'UTF8') IN body) > 0)
-            FROM unnest($4) value) END";
+        AND CASE WHEN cardinality($4::text[]) = 0 THEN time >= coalesce($5, time) AND time < coalesce($6::timestamptz, 'infinity')
+            ELSE encode(body, 'escape') ~* ALL ($4) END";
     Ok(tx
-        .execute(sql, &[&filed_under, &request.tenant_id, &request.pipeline, &values, &request.from, &request.before])
+        .execute(sql, &[&filed_under, &request.tenant_id, &request.pipeline, &patterns, &request.from, &request.before])
         .await? as i64)
 }

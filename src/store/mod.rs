@@ -24,6 +24,7 @@ pub mod publications;
 pub mod purge;
 pub mod queries;
 pub mod reading;
+pub mod recovery;
 pub mod reports;
 pub mod requirements;
 pub mod seals;

@@ -139,14 +139,3 @@ pub async fn forget_tenant(db: &Session, tenant_id: &str) -> Result<()> {
     .await?;
     Ok(())
 }
-
-/// Removes every note that a tenant went to a shard which is lost. No events are deleted.
-pub async fn forget_shard(db: &Session, lost: &str) -> Result<()> {
-    db.execute(
-        "WITH notes AS (DELETE FROM tenantry.ownership WHERE owner = $1 AND owner <> (SELECT name FROM tenantry.shard) RETURNING tenant_id)
-         DELETE FROM tenantry.accounts WHERE tenant_id IN (SELECT tenant_id FROM notes)",
-        &[&lost],
-    )
-    .await?;
-    Ok(())
-}

@@ -52,6 +52,7 @@ pub async fn erase(db: &mut Session, tenant_id: &str, cursor: &mut Cursor) -> Re
     let guard = "SELECT FROM tenantry.ownership o
         WHERE tenant_id = $1 AND owner = (SELECT name FROM tenantry.shard) AND move_id IS NULL
             AND NOT EXISTS (SELECT FROM tenantry.accounts a WHERE a.tenant_id = o.tenant_id AND a.active)
+            AND NOT EXISTS (SELECT FROM tenantry.archives WHERE tenant_id = $1)
         FOR UPDATE";
     Error::unless(tx.query_opt(guard, &[&tenant_id]).await?.is_some())?;
     let done = batch(&tx, tenant_id, cursor).await?;

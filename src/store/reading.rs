@@ -40,11 +40,22 @@ const STANDING: &str =
     "SELECT epoch, active, suspended, key, timeout_ms FROM tenantry.ownership JOIN tenantry.accounts USING (tenant_id)
     WHERE tenant_id = $1 AND owner = (SELECT name FROM tenantry.shard)";
 
-/// With `begin`, it opens the transaction that `run` goes on in. None if the shard doesn't own the tenant.
-pub async fn standing(db: &Session, tenant_id: &str, begin: bool) -> Result<Option<Standing>> {
+/// What opens a query's transaction. `held` is a pipeline's table that keeps its partitions meanwhile:
+/// dropping one ignores snapshots, so it is locked before there is one.
+pub fn opening(readers: &str, held: Option<&str>) -> String {
+    let lock = held.map(|table| {
+        format!(
+            "SET LOCAL ROLE {readers}; LOCK TABLE ONLY {} IN ACCESS SHARE MODE; SET LOCAL ROLE NONE",
+            tables::public(table)
+        )
+    });
+    format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {}", lock.unwrap_or_default())
+}
+
+/// `begin` is an `opening`, or empty. None if the shard doesn't own the tenant.
+pub async fn standing(db: &Session, tenant_id: &str, begin: &str) -> Result<Option<Standing>> {
     let (position, standing) = futures::try_join!(db.prepare_cached(POSITION), db.prepare_cached(STANDING))?;
-    let (begin, tenant): (_, [&(dyn ToSql + Sync); 1]) =
-        (if begin { "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" } else { "" }, [&tenant_id]);
+    let tenant: [&(dyn ToSql + Sync); 1] = [&tenant_id];
     // Sent together, in this order, to save round trips.
     let (position, (), row) =
         futures::try_join!(db.query_one(&position, &[]), db.batch_execute(begin), db.query_opt(&standing, &tenant))?;

@@ -12,9 +12,9 @@ use crate::{
     archive::{Archive, file::Writer},
     schema::Table,
     store::{
-        Session, Transaction,
+        self, Session, Transaction,
         archives::{self, Cell, Entry, Event},
-        partitions, seals,
+        partitions, seals, tables,
     },
 };
 
@@ -42,16 +42,7 @@ pub async fn archive_and_drop(
             written.insert((tenant, day), (entry, rows));
         }
         let files: Vec<_> = written.values().map(|(entry, rows)| (entry, *rows)).collect();
-        let drop_them = async |insist| {
-            let tx = db.transaction().await?;
-            archives::commit(&tx, &table.name, &files).await?;
-            let is_dropped = seals::drop_partitions(&tx, &table.name, starts, true, insist).await?;
-            if is_dropped {
-                tx.commit().await?;
-            }
-            Ok(Some(is_dropped))
-        };
-        if patience.persist(drop_them).await? == Some(true) {
+        if drop_partitions(db, table, starts, Some(&files), patience).await? {
             return Ok(true);
         }
         touched = Some(seals::take_touched(db, &table.name, starts).await?);
@@ -60,6 +51,30 @@ pub async fn archive_and_drop(
         }
     }
     Ok(false)
+}
+
+/// With `files`, only if no row has changed since they were written. Never if the table has changed,
+/// since a new rollup or column needs these rows first.
+pub async fn drop_partitions(
+    db: &mut Session,
+    table: &Table,
+    starts: &[i64],
+    files: Option<&[(&Entry, i64)]>,
+    patience: &mut Patience,
+) -> store::Result<bool> {
+    let attempt = async |insist| {
+        let tx = db.transaction().await?;
+        archives::commit(&tx, &table.name, files.unwrap_or_default()).await?;
+        let is_dropped = seals::drop_partitions(&tx, &table.name, starts, files.is_some(), insist).await?
+            && tables::list(&tx).await?.contains(table);
+        if is_dropped {
+            tx.commit().await?
+        } else {
+            tx.rollback().await?
+        }
+        Ok(Some(is_dropped))
+    };
+    Ok(patience.persist(attempt).await? == Some(true))
 }
 
 /// Writes the entry's file, and returns its rows. With `starts`, only those partitions' rows are added.

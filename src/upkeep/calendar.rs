@@ -18,8 +18,8 @@ pub fn midnight(day: Date) -> i64 {
     day.duration_since(Date::constant(1970, 1, 1)).as_secs()
 }
 
-/// The oldest partitions past retention that start on one day, so that its files are written once.
-pub fn expired(table: &Table, spec: &IngestPipelineSpec, partitions: &[Partition], now: Timestamp) -> Vec<i64> {
+/// The partitions past retention, oldest first. Those that start on one day go together, so that its files are written once.
+pub fn expired(table: &Table, spec: &IngestPipelineSpec, partitions: &[Partition], now: Timestamp) -> Vec<Vec<i64>> {
     let Some(retention) = spec.retention else { return Vec::new() };
     let cutoff = now.as_second() - retention.0.as_secs() as i64;
     let cutoff = if spec.archive.is_some() { cutoff.div_euclid(DAY) * DAY } else { cutoff };
@@ -28,13 +28,9 @@ pub fn expired(table: &Table, spec: &IngestPipelineSpec, partitions: &[Partition
             .iter()
             .any(|days| starts < midnight(days.to) + DAY && starts + table.partition_seconds > midnight(days.from))
     };
-    let mut due = partitions
-        .iter()
-        .map(|partition| partition.starts)
-        .filter(|starts| starts + table.partition_seconds <= cutoff && !is_restored(*starts))
-        .peekable();
-    let day = due.peek().map(|starts| starts.div_euclid(DAY));
-    due.take_while(|starts| Some(starts.div_euclid(DAY)) == day).collect()
+    let is_due = |starts: &i64| starts + table.partition_seconds <= cutoff && !is_restored(*starts);
+    let due: Vec<_> = partitions.iter().map(|partition| partition.starts).filter(is_due).collect();
+    due.chunk_by(|a, b| a.div_euclid(DAY) == b.div_euclid(DAY)).map(<[i64]>::to_vec).collect()
 }
 
 /// The closed partitions that are unsorted or have grown by a fifth since, the newest first.
@@ -60,6 +56,8 @@ mod tests {
             (0..8).map(|n| Partition { starts: n * 12 * 3600, bytes: 0, sorted_bytes: None }).collect();
         expired(&Table::of("t", &spec), &spec, &partitions, Timestamp::from_second(100 * 3600).unwrap())
             .iter()
+            .take(1)
+            .flatten()
             .map(|starts| starts / 3600)
             .collect()
     }

@@ -21,8 +21,19 @@ use crate::{
 
 pub async fn erase(db: &mut Session, router: &Arc<Router>, plan: &Plan, erasure: &mut Erasure) -> anyhow::Result<()> {
     let (request, all_tables) = (erasure.request.clone(), tables::list(db).await?);
-    let (tenant, selections): (_, Vec<_>) =
-        (request.tenant_id.as_str(), all_tables.iter().filter_map(|table| Selection::new(table, &request)).collect());
+    let (tenant, selections): (_, Vec<_>) = (
+        request.tenant_id.as_str(),
+        all_tables
+            .iter()
+            .filter_map(|table| {
+                Selection::new(
+                    table,
+                    &request,
+                    plan.pipelines.get(&table.name).map_or(&[], |pipeline| &pipeline.spec.columns),
+                )
+            })
+            .collect(),
+    );
     let is_narrowed = request.values.is_some() || request.pipeline.is_some();
     erasure.trouble = (selections.is_empty() && is_narrowed)
         .then(|| "no table is that pipeline's and has every column of match".into());
@@ -64,13 +75,7 @@ async fn erase_table(
 ) -> anyhow::Result<()> {
     let (table, request, mut start) = (selection.table, erasure.request.clone(), i64::MIN);
     let tenant = request.tenant_id.as_str();
-    while start < i64::MAX {
-        let tx = begin_settled(db, tenant).await?;
-        let (events, derived_rows, end) = selection.erase_chunk(&tx, start).await?;
-        (erasure.counts.events, erasure.counts.derived_rows, start) =
-            (erasure.counts.events + events, erasure.counts.derived_rows + derived_rows, end);
-        erasure.commit(tx).await?;
-    }
+    // Archived days first, with their rows that are in the table: a rollup's row is mended only from all of them.
     let days = (request.from.map_or(Date::MIN, day_of), request.before.map_or(Date::MAX, day_of));
     let entries = archives::list(db, &table.name, Some(tenant), days).await?;
     if !entries.is_empty() {
@@ -80,6 +85,13 @@ async fn erase_table(
         for entry in entries {
             erase_file(db, &archive, selection, entry, erasure).await?;
         }
+    }
+    while start < i64::MAX {
+        let tx = begin_settled(db, tenant).await?;
+        let (events, derived_rows, end) = selection.erase_chunk(&tx, start).await?;
+        (erasure.counts.events, erasure.counts.derived_rows, start) =
+            (erasure.counts.events + events, erasure.counts.derived_rows + derived_rows, end);
+        erasure.commit(tx).await?;
     }
     let tx = begin_settled(db, tenant).await?;
     erasure.counts.derived_rows += selection.erase_derived(&tx).await?;

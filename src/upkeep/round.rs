@@ -17,7 +17,7 @@ use crate::{
     plan::Plan,
     routing::Router,
     schema::{Shape, Table},
-    store::{self, Database, Session, archives, derived, erasures, seals, sessions, tables},
+    store::{self, Database, Session, archives, derived, erasures, seals, sessions, tables, writes},
 };
 
 const BACKFILL_TURN: Duration = Duration::from_secs(10);
@@ -81,7 +81,10 @@ impl Caretaker {
             };
             let backfilling = backfill(db, &table).await;
             // Retention waits for a backfill, which needs the rows that it would drop.
-            let is_filled = matches!(backfilling, Ok(false));
+            // One tenant's values that no rollup can sum hold up nobody else.
+            let is_filled = backfilling
+                .as_ref()
+                .map_or_else(|error| error.downcast_ref().is_some_and(writes::is_bad_data), |is_left| !is_left);
             note(backfilling);
             if let Some(pipeline) = self.plan.pipelines.get(&table.name) {
                 note(expire_rollups(db, &table, &pipeline.spec, memory).await);
@@ -118,6 +121,7 @@ async fn backfill(db: &mut Session, table: &Table) -> anyhow::Result<bool> {
                 _ if started.elapsed() > BACKFILL_TURN => return Ok(true),
                 Ok(false) => continue,
                 Ok(true) => {}
+                Err(error) if writes::is_bad_data(&error) && outcome.is_err() => {}
                 Err(error) => outcome = Err(error.into()),
             }
             break;
@@ -177,26 +181,29 @@ async fn retain(
         }
     }
     let now = Timestamp::now();
-    let starts = calendar::expired(table, spec, &seals::partitions(db, &table.name, now.as_second()).await?, now);
-    let is_dropped = match &archive {
-        _ if starts.is_empty() => false,
-        Some(archive) => archiving::archive_and_drop(db, table, archive, &starts, &mut memory.patience).await?,
-        None => {
-            memory
-                .patience
-                .persist(async |insist| seals::drop_partitions(db, &table.name, &starts, false, insist).await.map(Some))
-                .await?
-                == Some(true)
+    let mut kept = None;
+    // A day that can't go holds up no later one.
+    for starts in
+        calendar::expired(table, spec, &seals::partitions(db, &table.name, now.as_second()).await?, now).iter().take(5)
+    {
+        let is_dropped = match &archive {
+            Some(archive) => archiving::archive_and_drop(db, table, archive, starts, &mut memory.patience).await?,
+            None => archiving::drop_partitions(db, table, starts, None, &mut memory.patience).await?,
+        };
+        if is_dropped {
+            tracing::info!(
+                table = table.name,
+                starts = starts.first(),
+                archived = archive.is_some(),
+                "dropped partitions"
+            );
+            return Ok(true);
+        } else if seals::is_in_move(db).await? || !tables::list(db).await?.contains(table) {
+            return Ok(false);
         }
-    };
-    if is_dropped {
-        tracing::info!(
-            table = table.name,
-            starts = starts.first(),
-            partitions = starts.len(),
-            archived = archive.is_some(),
-            "dropped partitions"
-        );
+        kept = kept.or(Some(calendar::day_of(Timestamp::from_second(starts[0])?)));
     }
-    Ok(is_dropped)
+    kept.map_or(Ok(false), |day| {
+        Err(anyhow::anyhow!("{day} is past retention, but late rows keep coming or queries keep its table busy"))
+    })
 }

@@ -5,6 +5,8 @@ use std::{borrow::Cow, fmt};
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+const MOST_FIELDS: usize = 100_000;
+
 /// Each key, with its quotes, and each value.
 #[derive(Debug)]
 pub struct Object<'a>(pub Vec<(&'a str, &'a str)>);
@@ -24,6 +26,9 @@ impl<'de> Visitor<'de> for Object<'de> {
 
     fn visit_map<M: MapAccess<'de>>(mut self, mut map: M) -> Result<Self, M::Error> {
         while let Some((key, value)) = map.next_entry::<&RawValue, &RawValue>()? {
+            if self.0.len() == MOST_FIELDS {
+                return Err(serde::de::Error::custom("it has more than 100,000 fields"));
+            }
             self.0.push((key.get(), value.get()));
         }
         Ok(self)

@@ -60,9 +60,10 @@ impl Traffic {
 
     /// One batch for every tenant in each request, so that a fence splits it.
     fn body(&self, first: u64) -> String {
-        let time = 1_577_836_800 + 86_400 * self.day.load(SeqCst);
+        // In milliseconds, and later for each event, so that the newest is the last.
+        let midnight = 1000 * (1_577_836_800 + 86_400 * self.day.load(SeqCst));
         let event =
-            |tenant: &str, n| json!({"tenant": tenant, "time": time, "id": n, "n": n, "more": n}).to_string() + "\n";
+            |tenant: &str, n| json!({"tenant": tenant, "time": midnight + n, "id": n, "n": n, "more": n}).to_string() + "\n";
         self.ledgers.iter().flat_map(|ledger| Self::numbers(first).map(|n| event(&ledger.tenant, n))).collect()
     }
 

@@ -122,3 +122,21 @@ async fn a_series_comes_from_the_coarsest_table_that_is_exact_and_retained() {
             .starts_with("400 parameter points")
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_request_that_meets_a_drop_sees_the_day_as_archived() {
+    let scene = crate::Scene::start(1, "{}").await;
+    let dropper = crate::support::postgres::connect(&scene.lab[0].server.uri()).await.unwrap();
+    let archive_and_drop = "BEGIN; INSERT INTO tenantry.archives VALUES ('acme', 'events', '2026-03-04', 'key', 1, 3);
+        SELECT tenantry.drop_partitions('events', ARRAY(SELECT starts FROM tenantry.partitions), false, false)";
+    dropper.batch_execute(archive_and_drop).await.unwrap();
+    let commit = async {
+        until("the request waits", async || {
+            scene.lab[0].sql("SELECT count(*) FROM pg_locks WHERE NOT granted").await == "1"
+        })
+        .await;
+        dropper.batch_execute("COMMIT").await.unwrap();
+    };
+    let acme = scene.as_acme();
+    assert_eq!(tokio::join!(acme.try_get("/v1/events/events"), commit).0.unwrap_err(), "503 the archive can't be read");
+}

@@ -1,12 +1,15 @@
 use tenantry::{
+    api::Phase,
+    mover::{Reach, protocol::Step},
+    routing::{Whereabouts, locate},
     schema::Table,
-    store::{Database, Error, Login, install, ownership, purge, requirements, tables},
+    store::{Database, Error, Login, install, ownership, purge, recovery, requirements, tables},
 };
 
 use crate::{
     SPEC, events,
     support::{
-        lab::{Lab, Shard, passwords},
+        lab::{Lab, Shard, finish, passwords, run_to},
         postgres::{Postgres, connect, query},
     },
 };
@@ -92,4 +95,45 @@ async fn erasure_takes_a_revoked_tenant_and_no_other() {
     lab.save(&acme, 0).await;
     while !purge::erase(&mut db, "acme", &mut cursor).await.unwrap() {}
     assert_eq!(lab[0].sql("SELECT tenant_id, count(*) FROM events GROUP BY 1").await, "globex|3");
+}
+
+#[tokio::test]
+async fn forgetting_a_shard_keeps_what_is_left_of_its_tenants_and_frees_the_others() {
+    let lab = Lab::start(3).await;
+    for tenant in ["twice-moved", "just-committed", "half-copied"] {
+        lab.tenant(tenant, 0).await;
+    }
+    lab.worker("events", SPEC).await.post(events("just-committed", 0..5)).await;
+    for (tenant, from, to) in [("twice-moved", 0, 1), ("twice-moved", 1, 2), ("half-copied", 0, 2)] {
+        lab.relocate(tenant, from, to).await;
+    }
+    let mut committed = lab.mover("just-committed", 0, 2);
+    run_to(&mut committed, Step::Unpublish).await;
+    run_to(&mut lab.mover("half-copied", 2, 1), Step::Verify).await;
+
+    let survivors = &lab.databases()[..2];
+    recovery::forget_shard(survivors, "c").await.unwrap();
+    committed.target = Reach::Gone;
+    assert_eq!(finish(&mut committed, false).await, Phase::Failed);
+    let found = locate(survivors, Vec::new(), &["twice-moved", "just-committed", "half-copied"]).await;
+    let [Whereabouts::Unknown, Whereabouts::At(whole), Whereabouts::At(part)] = &found[..] else { panic!("{found:?}") };
+    assert_eq!([(&whole.owner[..], whole.active), (&part.owner[..], part.active)], [("a", true), ("b", false)]);
+    assert_eq!(
+        [lab[0].sql("SELECT count(*) FROM events").await, lab[0].leftovers().await, lab[1].leftovers().await],
+        ["5", "", ""]
+    );
+    ownership::place(survivors, "a", "twice-moved").await.unwrap();
+}
+
+#[tokio::test]
+async fn a_shard_restored_to_before_a_move_gives_way() {
+    let lab = Lab::start(2).await;
+    let acme = lab.tenant("acme", 0).await;
+    lab[0].sql("CREATE TABLE ownership_backup AS TABLE tenantry.ownership; CREATE TABLE accounts_backup AS TABLE tenantry.accounts").await;
+    lab.relocate("acme", 0, 1).await;
+    lab[0].sql("DELETE FROM tenantry.ownership; INSERT INTO tenantry.ownership TABLE ownership_backup; INSERT INTO tenantry.accounts TABLE accounts_backup").await;
+    lab.save(&acme, 0).await;
+    recovery::settle_rivals(&lab.databases()).await.unwrap();
+    assert_eq!(lab[0].sql("SELECT verdict FROM tenantry.admit('w', 1, '{acme}', '{1}')").await, "elsewhere");
+    assert!(connect(&acme.uri(&lab[0])).await.is_err() && connect(&acme.uri(&lab[1])).await.is_ok());
 }

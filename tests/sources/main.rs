@@ -44,13 +44,18 @@ async fn count(lab: &Lab, sql: &str) -> u64 {
 }
 
 /// Kills a worker each time that more has been stored, and meanwhile moves a tenant out and back and adds one.
-async fn disrupt(lab: &Lab, workers: &mut [Worker], rounds: u64) {
+/// Returns how many rounds were stored at the first kill.
+async fn disrupt(lab: &Lab, workers: &mut [Worker], rounds: u64) -> u64 {
+    let mut stored_at_first_kill = u64::MAX;
     let stored = async || count(lab, "SELECT count(*) FROM events WHERE tenant_id = 'left'").await;
     let kill = async {
         let mut random = StdRng::seed_from_u64(1);
         for sixth in 1..=5 {
             until("more is stored", async || stored().await >= sixth * rounds / 7).await;
-            workers.choose_mut(&mut random).unwrap().start().await;
+            let worker = workers.choose_mut(&mut random).unwrap();
+            worker.kill();
+            stored_at_first_kill = stored_at_first_kill.min(stored().await);
+            worker.start().await;
         }
     };
     let change = async {
@@ -61,6 +66,7 @@ async fn disrupt(lab: &Lab, workers: &mut [Worker], rounds: u64) {
         lab.relocate("mover", 1, 0).await;
     };
     tokio::join!(kill, change);
+    stored_at_first_kill
 }
 
 /// Waits until nothing of `rounds` is missing, and requires that nothing is doubled.

@@ -61,11 +61,7 @@ async fn events_count_once_when_workers_die_halfway_through_an_object() {
     s3.put("in/large.ndjson.gz", gzip(lines(0..70_000))).await;
     s3.put("in/small.ndjson", lines(70_000..71_000)).await;
     let mut workers = [worker(&lab, &s3, "prefix: in/", &CREDENTIALS).await];
-    disrupt(&lab, &mut workers, 71_000).await;
-    assert!(
-        workers[0].metric(&["duplicates"]).await > 0.0 || count(&lab, "SELECT count(*) FROM events").await < 213_000,
-        "no kill came mid-object"
-    );
+    assert!(disrupt(&lab, &mut workers, 71_000).await < 70_000, "no kill came mid-object");
     let _second = worker(&lab, &s3, "prefix: in/", &CREDENTIALS).await;
     check_exactly_once(&lab, 71_000).await;
 }
@@ -82,7 +78,7 @@ async fn every_format_gives_the_same_row_and_a_broken_object_holds_up_no_other()
         ("4.parquet", parquet_of(4)),
         ("5-no-ending", gzip(parquet_of(5))),
         ("broken.csv", "a,b\n1,2\n".into()),
-        ("broken.gz", gzip("x".repeat(1000))[..15].into()),
+        ("broken.gz", [gzip(event("left", 7)), b"padding, and no gzip".into()].concat()),
         ("broken.parquet", parquet_of(9)[..40].into()),
         ("dir/_SUCCESS", "{}".into()),
     ];
@@ -95,7 +91,7 @@ async fn every_format_gives_the_same_row_and_a_broken_object_holds_up_no_other()
     s3.put("logs/day-6.json", event("left", 6)).await;
     until("a new one is read", async || worker.metric(&["ingest_objects"]).await == 10.0).await;
     let rows = "SELECT array_agg(n ORDER BY n), extract(epoch FROM time)::bigint, extra FROM events GROUP BY 2, 3";
-    assert_eq!(lab[0].sql(rows).await, "{0,1,2,3,4,5,6}|1772600767|{}");
+    assert_eq!(lab[0].sql(rows).await, "{0,1,2,3,4,5,6,7}|1772600767|{}");
     let letters = lab[0].sql("SELECT DISTINCT reason, count(*) FROM tenantry.dead_letters GROUP BY 1").await;
     assert_eq!(letters, "unreadable_object|3");
 }
@@ -116,4 +112,17 @@ async fn a_manifest_names_what_is_read_and_trouble_is_reported_until_it_passes()
     s3.put("b", event("left", 1)).await;
     until("the trouble passes", async || trouble().await.is_empty()).await;
     assert_eq!(lab[0].sql("SELECT array_agg(n ORDER BY n) FROM events").await, "{0,1}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_tenant_whose_shard_is_down_holds_up_no_other_object() {
+    let (s3, mut lab) = tokio::join!(S3::start(own_address()), lab());
+    let worker = worker(&lab, &s3, "prefix: in/", &CREDENTIALS).await;
+    lab.shards[1].server.kill();
+    s3.put("in/a", event("right", 0) + &event("left", 0)).await;
+    s3.put("in/b", event("left", 1)).await;
+    until("the other tenant's are stored", async || lab[0].sql("SELECT count(*) FROM events").await == "2").await;
+    lab.shards[1].server.resume().await;
+    until("both objects are finished", async || worker.metric(&["ingest_objects"]).await == 2.0).await;
+    assert_eq!(count(&lab, "SELECT count(*) FROM events").await, 3);
 }

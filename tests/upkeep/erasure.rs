@@ -80,3 +80,17 @@ async fn an_erasure_reaches_events_derived_tables_letters_and_the_archive_and_no
     );
     assert_eq!([lab[1].sql(derived).await, ask_duckdb(&s3, archived).await], ["||", "globex|12"]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_value_is_found_in_rows_from_before_its_column_and_as_a_word_in_letters() {
+    let (lab, spec) = (Lab::start(1).await, "columns: [{name: mail, type: text, from: user.mail}]");
+    lab.tenant("acme", 0).await;
+    let bad = [r#""josé@x.org""#, r#""jos\u00e9@x.org""#, r#""marijosé@x.org""#, r#""josé@xxorg""#]
+        .map(|mail| format!(r#"{{"tenant":"acme","mail":{mail}}}"#));
+    let good = json!({"tenant": "acme", "time": START, "user": {"mail": "josé@x.org"}}).to_string();
+    lab.worker("events", "{}").await.post(bad.concat() + &good).await;
+    lab.worker("events", spec).await.post(good).await;
+    let _upkeep = Upkeep::start(&lab, &[("events", spec)]);
+    let counts = erase(&lab, 0, "{tenantId: acme, match: {mail: josé@x.org}}").await.counts;
+    assert_eq!((counts.events, counts.dead_letters), (2, 2));
+}

@@ -1,18 +1,25 @@
 //! CSV as people save it. The pipeline's own field names show where the header is, and what separates it.
 
-use std::io::{self, Read};
+use std::{
+    collections::HashSet,
+    io::{self, Read},
+};
 
 use csv::{ByteRecord, ReaderBuilder};
 use serde::de::IgnoredAny;
 
 use super::{
     Decoder, ID, TENANT, TIME,
-    events::{LARGEST_VALUE, Reader, Record, Records, invalid},
+    events::{Reader, Record, Records, invalid},
 };
 use crate::{api::ColumnType, ingest::batch::Fault};
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 const MOST_TITLE_ROWS: usize = 50;
+const MOST_COLUMNS: usize = 2000;
+const LONGEST_ROW: u64 = 4 << 20;
+/// Follows the input. It arrives as a row of its own unless a quote is open, which the library doesn't tell.
+const END: &[u8] = b"\n\x04end\x04\n";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Cell {
@@ -27,6 +34,10 @@ pub(super) struct Layout {
     separator: u8,
     title_rows: usize,
     header: ByteRecord,
+    /// How many fields a row must have.
+    named: usize,
+    /// A header that has a space after each separator shows that the rows do too.
+    is_padded: bool,
     /// Each column's name as a JSON string, and how its cells are read.
     columns: Vec<(String, Cell)>,
 }
@@ -48,37 +59,56 @@ pub(super) fn no_header(decoder: &Decoder) -> io::Error {
 }
 
 impl Layout {
-    /// The header is the row that names the most of the pipeline's fields, the time among them.
+    /// The header is the first row that names the time and another of the pipeline's fields, or else only the time.
     pub fn find(decoder: &Decoder, start: &[u8]) -> io::Result<Option<Self>> {
-        let wanted: Vec<_> = decoder.paths.names().map(plain).collect();
-        let mut best = None::<(usize, u8, usize, ByteRecord)>;
+        let (wanted, mut candidates) = (decoder.paths.names().map(plain).collect::<Vec<_>>(), Vec::new());
         for separator in SEPARATORS {
             for (row, record) in
                 reader(start, separator).into_byte_records().take(MOST_TITLE_ROWS).flatten().enumerate()
             {
-                let names: Vec<_> = record.iter().map(|cell| plain(&String::from_utf8_lossy(cell))).collect();
-                let score = wanted.iter().filter(|name| names.contains(name)).count();
-                if names.contains(&wanted[TIME]) && best.as_ref().is_none_or(|(most, ..)| score > *most) {
-                    best = Some((score, separator, row, record));
+                let names: HashSet<_> = record.iter().map(|cell| plain(&String::from_utf8_lossy(cell))).collect();
+                let is_json = record.as_slice().trim_ascii_start().starts_with(b"{");
+                if names.contains(&wanted[TIME]) && !is_json {
+                    candidates.push((
+                        wanted.iter().filter(|name| names.contains(*name)).count() < 2,
+                        row,
+                        separator,
+                        record,
+                    ));
                 }
             }
         }
-        let Some((_, separator, title_rows, header)) = best else { return Ok(None) };
-        Ok(Some(Self { separator, title_rows, columns: name_columns(decoder, &header)?, header }))
+        let Some((_, title_rows, separator, header)) =
+            candidates.into_iter().min_by_key(|(is_weak, row, ..)| (*is_weak, *row))
+        else {
+            return Ok(None);
+        };
+        if header.len() > MOST_COLUMNS {
+            return Err(invalid(format!("the header has more than {MOST_COLUMNS} columns")));
+        }
+        Ok(Some(Self {
+            separator,
+            title_rows,
+            columns: name_columns(decoder, &header)?,
+            named: header.iter().rposition(|name| !name.trim_ascii().is_empty()).map_or(0, |last| last + 1),
+            is_padded: header.iter().any(|name| name.starts_with(b" ")),
+            header,
+        }))
     }
 
     pub fn records(self, input: Reader) -> Records {
         let (mut rows, mut record, mut skip) =
-            (reader(input.take(0), self.separator), ByteRecord::new(), self.title_rows);
+            (reader(input.chain(END).take(0), self.separator), ByteRecord::new(), self.title_rows);
         Box::new(std::iter::from_fn(move || {
             loop {
-                rows.get_mut().set_limit(LARGEST_VALUE as u64);
+                rows.get_mut().set_limit(LONGEST_ROW);
                 match rows.read_byte_record(&mut record) {
                     _ if rows.get_ref().limit() == 0 => {
-                        return Some(Err(invalid("a row is longer than 64 MiB; is a quote unclosed?")));
+                        return Some(Err(invalid("a row is longer than 4 MiB; is a quote unclosed?")));
                     }
                     Err(error) => return Some(Err(error.into())),
                     Ok(false) => return None,
+                    Ok(true) if record.as_slice() == END.trim_ascii() => {}
                     Ok(true) if skip > 0 => skip -= 1,
                     Ok(true) if record == self.header || record.as_slice().trim_ascii().is_empty() => {}
                     Ok(true) => return Some(Ok(self.record(&record))),
@@ -88,21 +118,25 @@ impl Layout {
     }
 
     fn record(&self, row: &ByteRecord) -> Record {
-        match self.object(row) {
+        let is_unclosed = row.as_slice().ends_with(END);
+        match if is_unclosed {
+            Err("a quote in the row is never closed, so it takes in all the rows after it".into())
+        } else {
+            self.object(row)
+        } {
             Ok(json) => (json.into(), None),
             Err(detail) => {
-                (row.iter().collect::<Vec<_>>().join(&self.separator).into(), Some(Fault::new("malformed", detail)))
+                let bytes = row.iter().collect::<Vec<_>>().join(&self.separator);
+                (bytes.strip_suffix(END).unwrap_or(&bytes).to_vec().into(), Some(Fault::new("malformed", detail)))
             }
         }
     }
 
     fn object(&self, row: &ByteRecord) -> Result<String, String> {
-        let named = self.header.iter().rposition(|name| !name.trim_ascii().is_empty()).map_or(0, |last| last + 1);
+        let Self { named, is_padded, .. } = *self;
         if row.len() < named || row.iter().skip(self.columns.len()).any(|cell| !cell.trim_ascii().is_empty()) {
             return Err(format!("the row has {} fields, and the header has {named}", row.len()));
         }
-        // A header that has a space after each separator shows that the rows do too.
-        let is_padded = self.header.iter().any(|name| name.starts_with(b" "));
         let mut members = Vec::with_capacity(row.len());
         for ((name, kind), cell) in self.columns.iter().zip(row) {
             let text = str::from_utf8(cell).map_err(|_| "the row is not UTF-8 text; save the file as UTF-8")?;

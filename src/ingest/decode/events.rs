@@ -12,8 +12,10 @@ use super::{
 use crate::ingest::batch::{Batch, Fault, Original};
 
 const CHUNK_BYTES: usize = 2 << 20;
-/// The most of a stream that is held to find the end of one value or row.
-pub(super) const LARGEST_VALUE: usize = 64 << 20;
+/// The most of a stream that is held to find the end of one value.
+const LARGEST_VALUE: usize = 64 << 20;
+/// A message is one batch, so once it takes this much memory its other documents aren't exploded.
+const LARGEST_MESSAGE: usize = 32 << 20;
 /// How much of the start is looked at to tell the format.
 const SAMPLE_BYTES: usize = 256 << 10;
 
@@ -107,9 +109,9 @@ impl Events {
 
     /// Adds events until the batch takes about `most_bytes`. It holds those before an error too.
     pub fn fill(&mut self, intake: &Intake<'_>, batch: &mut Batch, most_bytes: usize) -> io::Result<()> {
-        let Self { input, position, is_message } = self;
+        let (is_message, Self { input, position, .. }) = (self.is_message, self);
         let mut number = |bytes: Bytes| {
-            *position += u64::from(!*is_message);
+            *position += u64::from(!is_message);
             Original { bytes, position: *position }
         };
         match input {
@@ -119,7 +121,7 @@ impl Events {
                 {
                     let (bytes, fault) = record?;
                     match fault {
-                        None => intake.add(serde_json::from_slice(&bytes), number(bytes.clone()), batch),
+                        None => intake.add(serde_json::from_slice(&bytes), number(bytes.clone()), true, batch),
                         Some(fault) => intake.refuse(fault, number(bytes), batch),
                     }
                 }
@@ -131,7 +133,12 @@ impl Events {
                 {
                     match object.as_ref().ok().and_then(|object| intake.decoder.envelope(object)) {
                         Some(events) if !splitter.is_in_envelope() => splitter.enter(events),
-                        _ => intake.add(object, number(buffer.slice(range)), batch),
+                        _ => intake.add(
+                            object,
+                            number(buffer.slice(range)),
+                            !is_message || batch.bytes() < LARGEST_MESSAGE,
+                            batch,
+                        ),
                     }
                 }
                 *place = splitter.place();
@@ -146,6 +153,7 @@ impl Events {
                 if reader.by_ref().take(wanted as u64).read_to_end(&mut next)? < wanted {
                     *rest = None;
                 }
+                batch.pin(next.len());
                 *buffer = next.into();
             },
         }

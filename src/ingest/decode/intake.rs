@@ -20,7 +20,13 @@ pub struct Intake<'a> {
 }
 
 impl Intake<'_> {
-    pub(super) fn add(&self, object: serde_json::Result<Object<'_>>, original: Original, batch: &mut Batch) {
+    pub(super) fn add(
+        &self,
+        object: serde_json::Result<Object<'_>>,
+        original: Original,
+        may_explode: bool,
+        batch: &mut Batch,
+    ) {
         let object = match object {
             Ok(object) => object,
             Err(error) => return self.refuse(malformed(&original.bytes, &error), original, batch),
@@ -28,6 +34,11 @@ impl Intake<'_> {
         let bytes = original.bytes.clone();
         let excess = if bytes.len() > LARGEST_EVENT {
             Some(Fault::new("too_large", "the event is larger than 16 MiB"))
+        } else if !may_explode && !self.decoder.explode.is_empty() {
+            Some(Fault::new(
+                "too_large",
+                "its message explodes to more than 32 MiB; a replay takes each document alone",
+            ))
         } else {
             repair::is_nested_deeper_than(&bytes, DEEPEST_NESTING)
                 .then(|| Fault::new("too_large", "the event is nested more than 128 deep"))

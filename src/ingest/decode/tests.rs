@@ -84,6 +84,15 @@ fn an_ambiguous_or_broken_row_names_its_cause_and_costs_only_itself() {
     {
         assert!(detail.contains(cause), "{detail}");
     }
+    let unclosed = decode(SPEC, "tenant,time,check_id\na,1772600767,\"oops\nb,1772600767,x\n");
+    assert!(unclosed.rows.is_empty() && unclosed.letters[0].2.contains("never closed"), "{unclosed:?}");
+    assert_eq!(decode(SPEC, "tenant,time\na,1772600767\ntenant,time,score\n").rows.len(), 1, "the first header counts");
+    assert_eq!(
+        decode(SPEC, "oops\n".to_owned() + &events(&[r#""tags":["x","time"]"#])).rows.len(),
+        1,
+        "JSON is no header"
+    );
+    assert!(Events::of_body(&decoder(SPEC), ("time".to_owned() + &",".repeat(5000)).into(), true).is_err());
     let twice = Events::of_body(&decoder(SPEC), "tenant,Time,TIME\n".into(), true).err().unwrap();
     assert!(twice.to_string().contains("two columns"));
 }
@@ -104,6 +113,27 @@ fn a_packed_document_gives_the_rows_of_its_flat_events() {
     assert_eq!(decode(&spec, packed).tuples(), decode(columns, flat).tuples());
     let bomb = events(&[&format!(r#""parent":"{}","hosts":[{}1]"#, "x".repeat(1 << 20), "1,".repeat(100))]);
     assert_eq!(decode(&spec, bomb).letters[0].1, "too_large");
+}
+
+#[test]
+fn small_inputs_cannot_take_much_memory() {
+    let bomb = events(&[&format!(r#""parent":"{}","list":[{}1]"#, "x".repeat(500_000), "1,".repeat(40))]);
+    let (decoder, mut batch) = (decoder("explode: [list]"), Batch::default());
+    let intake = Intake { decoder: &decoder, sender: None, now: Timestamp::MAX };
+    Events::of_message(bomb.repeat(5).into(), 1).fill(&intake, &mut batch, usize::MAX).unwrap();
+    assert_eq!((batch.parcels[0].rows.len(), batch.parcels[0].letters.len()), (41, 4));
+    assert!(decode(SPEC, events(&[&(r#""":0,"#.repeat(100_000) + r#""":0"#)])).letters[0].2.contains("100,000 fields"));
+
+    let (decoder, line) = (self::decoder("filter: event.keep"), |keep: bool| {
+        events(&[&format!(r#""keep":{keep},"pad":"{}""#, "x".repeat(1 << 20))])
+    });
+    let mut sparse =
+        Events::of_stream(&decoder, Box::new(Cursor::new((line(true) + &line(false).repeat(9)).into_bytes())), false)
+            .unwrap();
+    sparse
+        .fill(&Intake { decoder: &decoder, sender: None, now: Timestamp::MAX }, &mut Batch::default(), 6 << 20)
+        .unwrap();
+    assert!(sparse.may_have_more(), "a kept row holds on to its whole chunk");
 }
 
 #[test]

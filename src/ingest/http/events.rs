@@ -83,6 +83,8 @@ async fn take_in(endpoint: Arc<Endpoint>, request: Request) -> Result<(Tally, u6
     };
     let mut events = open()?;
     let mut batch = next(&mut events)?;
+    // An exploded document takes more than its body suggests.
+    share.grow(batch.bytes().saturating_sub(batch_bytes))?;
     courier.check(&batch.parcels).await?;
     if events.may_have_more() && !courier.router.every_shard_takes_events() {
         let mut preview = open()?;

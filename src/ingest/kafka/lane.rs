@@ -1,6 +1,9 @@
 //! One Kafka partition's events on their way to the shards.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use crate::ingest::batch::{Batch, Origin, Parcel};
 
@@ -41,7 +44,12 @@ impl Lane {
             return batch.parcels;
         }
         batch.parcels.into_iter().for_each(|parcel| self.hold(parcel));
-        self.held.extract_if(|(tenant, _), _| !must_wait(tenant)).map(|(_, parcel)| parcel).collect()
+        // A new tenant's rows would move its ledger past its dead letters that aren't stored yet.
+        let strangers: HashSet<_> = self.held.keys().filter_map(|(_, stranger)| stranger.clone()).collect();
+        self.held
+            .extract_if(|(tenant, _), _| !must_wait(tenant) && !strangers.contains(tenant))
+            .map(|(_, parcel)| parcel)
+            .collect()
     }
 
     pub fn held_bytes(&self) -> usize {
@@ -51,5 +59,20 @@ impl Lane {
     /// Once what was handed over has been stored or held again: the lowest offset that isn't stored.
     pub fn unfinished(&self) -> i64 {
         self.held.values().flat_map(Parcel::positions).min().map_or(self.sent, |position| position as i64)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_tenant_waits_for_its_own_dead_letters() {
+        let (mut lane, parcel) =
+            (Lane::new(Origin::default(), 0), || Parcel { tenant: "new".into(), ..Parcel::default() });
+        lane.hold(parcel().disowned());
+        lane.hold(parcel());
+        let mut next = || lane.take(|_| false).into_iter().map(|parcel| parcel.tenant).collect::<Vec<_>>();
+        assert_eq!([next(), next()], [[""], ["new"]]);
     }
 }

@@ -2,12 +2,16 @@
 
 mod catalog;
 mod object;
+mod pass;
+
+use std::collections::HashMap;
 
 use anyhow::anyhow;
 use futures::StreamExt;
 use object_store::{ObjectMeta, aws::AmazonS3};
 use sha2::{Digest, Sha256};
 
+use self::pass::Progress;
 use super::{delivery::Unavailable, puller::Puller};
 use crate::{
     api::S3Source,
@@ -24,8 +28,14 @@ pub async fn poll(puller: &Puller, source: &S3Source, secret: &str) -> anyhow::R
     let keys = || anyhow::Ok((puller.required_secret("accessKeyId")?, puller.required_secret("secretAccessKey")?));
     let store = bucket::connect(&source.bucket, source.bucket.secret_ref.as_ref().map(|_| keys()).transpose()?)?;
     let polling = async {
+        let mut unfinished = HashMap::new();
         loop {
-            puller.complain(round(puller, &store, source, secret).await.err().map(|error| bucket::describe(&error)));
+            puller.complain(
+                round(puller, &store, source, secret, &mut unfinished)
+                    .await
+                    .err()
+                    .map(|error| bucket::describe(&error)),
+            );
             tokio::time::sleep(source.poll_interval.0).await;
         }
     };
@@ -33,7 +43,13 @@ pub async fn poll(puller: &Puller, source: &S3Source, secret: &str) -> anyhow::R
 }
 
 /// An object that fails holds up no other. The last failure is returned.
-async fn round(puller: &Puller, store: &AmazonS3, source: &S3Source, secret: &str) -> anyhow::Result<()> {
+async fn round(
+    puller: &Puller,
+    store: &AmazonS3,
+    source: &S3Source,
+    secret: &str,
+    unfinished: &mut HashMap<String, Progress>,
+) -> anyhow::Result<()> {
     let (mut pages, mut outcome) = (catalog::objects(store, source).await?.ready_chunks(1000), Ok(()));
     while let Some(page) = pages.next().await {
         let mut objects = Vec::new();
@@ -47,7 +63,9 @@ async fn round(puller: &Puller, store: &AmazonS3, source: &S3Source, secret: &st
         let done = finished(puller, &streams).await?;
         for (object, stream) in objects.iter().zip(&streams).filter(|(_, stream)| !done.contains(&marker(stream))) {
             let lock = home(puller).await?;
-            let read = read_alone(puller, store, object, stream, (&lock, secret)).await;
+            let mut progress = unfinished.remove(stream).unwrap_or_default();
+            let read = read_alone(puller, store, (object, stream), (&lock, secret), &mut progress).await;
+            unfinished.extend((!progress.is_empty()).then(|| (stream.clone(), progress)));
             _ = sessions::unlock_all(&lock).await;
             outcome = read.and(outcome);
         }
@@ -58,16 +76,19 @@ async fn round(puller: &Puller, store: &AmazonS3, source: &S3Source, secret: &st
 async fn read_alone(
     puller: &Puller,
     store: &AmazonS3,
-    object: &ObjectMeta,
-    stream: &str,
+    (object, stream): (&ObjectMeta, &str),
     (lock, secret): (&Session, &str),
+    progress: &mut Progress,
 ) -> anyhow::Result<()> {
     if !sessions::try_lock(lock, &format!("{secret}{stream}")).await?
         || !finished(puller, &[stream.into()]).await?.is_empty()
     {
         return Ok(());
     }
-    object::read(puller, store, object, stream).await?;
+    if !object::read(puller, store, object, stream, progress).await? {
+        return Ok(());
+    }
+    progress.clear();
     let done = [Span { tenant_id: HOME, stream: &marker(stream), first: 0, last: 0, remembered_for: None }];
     puller.courier.transact(HOME, async |db| deliveries::advance(db, &done).await).await.map_err(unavailable)?;
     puller.pipeline.metrics.objects.inc();

@@ -4,7 +4,7 @@
 use std::{
     io,
     sync::{Arc, OnceLock},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -14,9 +14,10 @@ use object_store::{GetOptions, ObjectMeta, ObjectStore, aws::AmazonS3};
 use tokio::sync::mpsc;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
+use super::pass::{Pass, Progress};
 use crate::ingest::{
     Pipeline,
-    batch::{Batch, Fault, Origin, Original, Parcel, Tally},
+    batch::{Batch, Fault, Origin, Original},
     decode::{Events, Intake, decompressed},
     puller::Puller,
 };
@@ -25,11 +26,21 @@ const BATCH_BYTES: usize = 12 << 20;
 /// How long after its first rows an object that was cut short can be finished without doubling them.
 const REMEMBERED: Duration = Duration::from_secs(30 * 86_400);
 
-pub async fn read(puller: &Puller, store: &AmazonS3, object: &ObjectMeta, stream: &str) -> anyhow::Result<()> {
+type Noted = Arc<OnceLock<String>>;
+
+/// False if some tenant's events had to be left for another pass.
+pub async fn read(
+    puller: &Puller,
+    store: &AmazonS3,
+    object: &ObjectMeta,
+    stream: &str,
+    progress: &mut Progress,
+) -> anyhow::Result<bool> {
+    let mut pass = Pass::new(puller, progress);
     let (key, pipeline) = (object.location.to_string(), puller.pipeline.clone());
     let options = GetOptions { if_match: object.e_tag.clone(), ..GetOptions::default() };
     // The decoders pass a failed download on as their own error, and it must not be taken for a broken file.
-    let download_error = Arc::new(OnceLock::new());
+    let download_error = Noted::default();
     let (noted, bytes) = (download_error.clone(), pipeline.metrics.bytes.clone());
     let download = store.get_opts(&object.location, options).await?.into_stream();
     let download = download.inspect_ok(move |chunk| _ = bytes.inc_by(chunk.len() as u64)).map_err(move |error| {
@@ -41,16 +52,23 @@ pub async fn read(puller: &Puller, store: &AmazonS3, object: &ObjectMeta, stream
     let (reader, events_origin, (batches, mut decoded)) =
         (SyncIoBridge::new(StreamReader::new(download)), origin(format!("{key}, event ")), mpsc::channel(1));
     let is_csv = [".csv", ".tsv"].iter().any(|ending| key.to_lowercase().contains(ending));
-    let decoding = tokio::task::spawn_blocking(move || decode(&pipeline, reader, is_csv, &events_origin, &batches));
+    let failed_download = download_error.clone();
+    let decoding = tokio::task::spawn_blocking(move || {
+        let damage = Noted::default();
+        let reader =
+            UpToDamage { reader: decompressed(reader)?, download_error: failed_download, damage: damage.clone() };
+        let decoded = decode(&pipeline, reader, is_csv, &events_origin, &batches);
+        damage.get().map_or(decoded, |cause| Err(io::Error::other(cause.clone())))
+    });
     while let Some(batch) = decoded.recv().await {
         let batch: Batch = batch;
         puller.pipeline.metrics.decoded(batch.notes);
-        store_all(puller, batch.parcels).await;
+        pass.store(batch.parcels).await;
     }
     // The Parquet library panics on some files that it can't read.
     let Err(error) = decoding.await.unwrap_or_else(|panic| Err(io::Error::new(io::ErrorKind::InvalidData, panic)))
     else {
-        return Ok(());
+        return Ok(pass.is_complete());
     };
     if let Some(cause) = download_error.get() {
         anyhow::bail!("reading {key}: {cause}");
@@ -66,8 +84,10 @@ pub async fn read(puller: &Puller, store: &AmazonS3, object: &ObjectMeta, stream
         (Batch::new(Arc::new(whole)), Fault::new("unreadable_object", error.to_string().replace('\0', "")));
     let intake = Intake { decoder: &puller.pipeline.decoder, sender: None, now: Timestamp::now() };
     intake.refuse(fault, Original { bytes: Bytes::from(key), position: 1 }, &mut batch);
-    store_all(puller, batch.parcels).await;
-    Ok(())
+    let mut fault_progress = Progress::new();
+    let mut fault_pass = Pass::new(puller, &mut fault_progress);
+    fault_pass.store(batch.parcels).await;
+    Ok(pass.is_complete() && fault_pass.is_complete())
 }
 
 fn decode(
@@ -77,7 +97,7 @@ fn decode(
     origin: &Arc<Origin>,
     batches: &mpsc::Sender<Batch>,
 ) -> io::Result<()> {
-    let mut events = Events::of_stream(&pipeline.decoder, decompressed(reader)?, is_csv)?;
+    let mut events = Events::of_stream(&pipeline.decoder, Box::new(reader), is_csv)?;
     while events.may_have_more() {
         let (intake, mut batch) =
             (Intake { decoder: &pipeline.decoder, sender: None, now: Timestamp::now() }, Batch::new(origin.clone()));
@@ -88,17 +108,25 @@ fn decode(
     Ok(())
 }
 
-/// However long it takes: the next batch must not overtake this one.
-async fn store_all(puller: &Puller, mut parcels: Vec<Parcel>) {
-    let started = Instant::now();
-    loop {
-        let mut waiting: Vec<_> = parcels.extract_if(.., |parcel| puller.courier.is_in_debt(&parcel.tenant)).collect();
-        let attempt = puller.courier.attempt(parcels, &mut Tally::default()).await;
-        waiting.extend(attempt.left);
-        parcels = waiting;
-        if parcels.is_empty() {
-            return puller.pipeline.metrics.stored_seconds.observe(started.elapsed().as_secs_f64());
+/// Ends a file where it is broken, so that the events before that are kept.
+struct UpToDamage<R> {
+    reader: R,
+    download_error: Noted,
+    damage: Noted,
+}
+
+impl<R: io::Read> io::Read for UpToDamage<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.damage.get().is_some() {
+            return Ok(0);
         }
-        tokio::time::sleep(Duration::from_millis(20)).await;
+        self.reader.read(buffer).or_else(|error| match self.download_error.get() {
+            // That is no end: a cut event would take the position of the whole one.
+            Some(_) => Err(error),
+            None => {
+                _ = self.damage.set(error.to_string());
+                Ok(0)
+            }
+        })
     }
 }

@@ -68,10 +68,14 @@ pub async fn resume_moves(context: &Context, namespace: &str) -> Result<()> {
 /// finalizer checks again before anything is removed.
 pub async fn remove_spent_shards(context: &Context, namespace: &str, view: &mut FleetView) -> Result<()> {
     let migrations = context.caches.migrations.list(namespace);
+    // Only the other shards can tell one that never joined from one that is restored and still starting.
+    let knows_members = !context.roster(namespace).databases().is_empty();
     for seen in view.shards.iter_mut().filter(|seen| seen.tenants == 0 && !seen.in_move && !seen.reserved) {
         let Some(shard) = context.caches.shards.get(namespace, &seen.name) else { continue };
         let is_idle = (seen.reachable
-            || shard.database_id().is_none() && context.roster(namespace).members.lock().get(&seen.name).is_none())
+            || knows_members
+                && shard.database_id().is_none()
+                && context.roster(namespace).members.lock().get(&seen.name).is_none())
             && !migrations.iter().any(|migration| migration.occupies(&seen.name));
         if is_idle && shard.labels().contains_key(AUTOMATIC) && !is_deleting(&*shard) {
             (seen.open, seen.drain) = (false, true);

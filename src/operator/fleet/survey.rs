@@ -1,6 +1,9 @@
 //! Samples the shards' load, and gathers all that the planner needs to know.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use futures::future::join_all;
 use jiff::Timestamp;
@@ -64,6 +67,7 @@ pub async fn view(context: &Context, namespace: &str, isolation: &Isolation) -> 
     let (roster, resources) = (context.roster(namespace), context.caches.tenants.list(namespace));
     let placed = resources.iter().filter(|tenant| tenant.status.as_ref().is_some_and(|status| status.shard.is_some()));
     let by_id: HashMap<_, _> = placed.map(|tenant| (tenant.id(), &**tenant)).collect();
+    let known_ids: HashSet<_> = resources.iter().map(|tenant| tenant.id()).collect();
     let mut moves = HashMap::<String, Vec<&TenantMigration>>::new();
     for migration in &migrations {
         let named = || Some(context.caches.tenants.get(namespace, migration.spec.tenant.as_ref()?)?.id());
@@ -87,7 +91,7 @@ pub async fn view(context: &Context, namespace: &str, isolation: &Isolation) -> 
         for row in owned {
             let resource = by_id.get(&row.tenant_id).copied();
             // A Tenant that is still being set up or deleted is left where it is.
-            if resource.map_or(!row.active, |tenant| !is_deleting(tenant)) {
+            if resource.map_or(!row.active || !known_ids.contains(&row.tenant_id), |tenant| !is_deleting(tenant)) {
                 let load = shard.window.as_ref().map(|window| window.load(&row.key)).unwrap_or_default();
                 let quiet = gauge.quiet.get(&row.key).copied().unwrap_or_default();
                 let own_moves = moves.get(&row.tenant_id).map_or(&[][..], Vec::as_slice);
@@ -97,7 +101,7 @@ pub async fn view(context: &Context, namespace: &str, isolation: &Isolation) -> 
     }
     let is_running = |migration: &TenantMigration| match migration.phase() {
         Phase::Pending => migration.labels().contains_key(crate::operator::names::AUTOMATIC),
-        phase => !phase.is_final(),
+        phase => !phase.is_final() && !migration.is_parked(),
     };
     let moves_running = migrations.iter().filter(|migration| is_running(migration)).count() as u32;
     FleetView { isolation: isolation.clone(), now: Timestamp::now(), shards, tenants, moves_running }

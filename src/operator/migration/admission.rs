@@ -8,6 +8,7 @@ use crate::{
     operator::{
         cache::{is_deleting, namespace_of},
         context::Context,
+        names,
         problem::{Problem, Result},
         roster::waiting_for,
     },
@@ -32,6 +33,11 @@ pub async fn admit(context: &Context, migration: &TenantMigration) -> Result<Adm
     }
     if spec.cancel || is_deleting(migration) {
         return Ok(Admission::End(Phase::Cancelled, "the move was cancelled before it began".into()));
+    }
+    let lost_tenant = spec.tenant.as_ref().is_some_and(|name| context.caches.tenants.get(namespace, name).is_none());
+    let lost_target = !spec.provision && context.caches.shards.get(namespace, &spec.target_shard).is_none();
+    if migration.labels().contains_key(names::AUTOMATIC) && (lost_tenant || lost_target) {
+        return Ok(Admission::End(Phase::Cancelled, "its Tenant or its target was deleted before it began".into()));
     }
     let tenant = spec.tenant.as_ref().map(|name| {
         let found = context
@@ -105,7 +111,7 @@ fn take_turn(context: &Context, migration: &TenantMigration, tenant_id: &str) ->
     };
     if others.iter().any(|other| is_same_tenant(other)) {
         return Err(queued("another move of the tenant to end"));
-    } else if others.len() >= most as usize {
+    } else if others.iter().filter(|other| !other.is_parked()).count() >= most as usize {
         return Err(queued(&format!("another move to end, as maxConcurrentMigrations is {most}")));
     }
     moving.insert(migration.name_any());

@@ -81,6 +81,16 @@ impl<'a> Driver<'a> {
     }
 
     async fn turn(&mut self) -> Result<()> {
+        let is_overdue =
+            Timestamp::now().duration_since(self.status.start_time.unwrap_or_default()) > LONGEST_PROVISIONING;
+        // The rows are counted with the claim. Should one have got through unseen, the Fleet undoes it.
+        if let Some((since, cause)) = &self.stuck
+            && since.elapsed() > PATIENCE
+            && is_overdue
+            && self.status.rows.is_none()
+        {
+            return self.end(Phase::Failed, format!("it couldn't begin within 15m: {}", cause.message)).await;
+        }
         let Some(mut mover) = self.mover().await? else {
             return self.end(Phase::Failed, format!("shard {} is gone", self.source)).await;
         };
@@ -94,15 +104,9 @@ impl<'a> Driver<'a> {
         let step = protocol::next_step(&view.observed);
         let (phase, message) = (protocol::phase(&view.observed, step), mover.describe(&view, step));
         self.note_progress(mover, &view);
-        let started = self.status.start_time.unwrap_or_default();
         match (step, &self.stuck) {
             (Step::Done(phase), _) => return self.end(phase, message).await,
             (Step::Wait(Obstacle::NotOwner), Some(_)) => return self.end(Phase::Failed, message).await,
-            (_, Some((_, cause)))
-                if view.departure.is_none() && Timestamp::now().duration_since(started) > LONGEST_PROVISIONING =>
-            {
-                return self.end(Phase::Failed, format!("it couldn't begin within 15m: {}", cause.message)).await;
-            }
             (Step::Wait(_), _) => {
                 self.status.phase = Some(phase);
                 return Err(Problem::progress("Waiting", message));

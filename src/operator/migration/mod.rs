@@ -10,7 +10,7 @@ use kube::{ResourceExt, runtime::controller::Action};
 
 use self::{admission::Admission, drive::Driver};
 use super::{
-    cache::{is_deleting, namespace_of},
+    cache::{is_deleting, is_just_deleted, namespace_of},
     context::Context,
     problem::{Problem, Result},
     status::{Ready, Reported, now},
@@ -43,7 +43,9 @@ pub async fn reconcile(migration: Arc<TenantMigration>, context: Arc<Context>) -
 
 async fn advance(context: &Context, cached: &TenantMigration) -> Result<()> {
     let namespace = namespace_of(cached);
-    if cached.phase().is_final() || is_deleting(cached) && context.is_terminating(namespace).await? {
+    if cached.phase().is_final()
+        || is_deleting(cached) && !is_just_deleted(cached) && context.is_terminating(namespace).await?
+    {
         context.caches.fleets.wake_all(namespace);
         return context.set_finalizer(cached, false).await;
     } else if !is_deleting(cached) {

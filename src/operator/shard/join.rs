@@ -18,7 +18,7 @@ use crate::{
     store::{
         Address, Database, Session, disk, install,
         members::{self, Member},
-        requirements, tables,
+        recovery, requirements, tables,
     },
 };
 
@@ -83,6 +83,8 @@ pub async fn join(
         return Ok(current);
     }
     copy_tables(&roster, &database).await;
+    let peers = roster.databases().into_iter().filter(|peer| peer.shard != name);
+    recovery::settle_rivals(&peers.chain([database.clone()]).collect::<Vec<_>>()).await?;
     // Before it can be given a tenant, so that no shard is ever the only one to know of it.
     context.publish_members(namespace).await?;
     let gauge = Arc::new(parking_lot::Mutex::new(Gauge::default()));

@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use crate::{
     api::{DeletionPolicy, Shard},
     operator::{
-        cache::{is_deleting, namespace_of},
+        cache::{is_deleting, is_just_deleted, namespace_of},
         context::Context,
         names,
         problem::{Problem, Result},
@@ -67,7 +67,14 @@ pub async fn attempt(context: &Context, shard: &Shard) -> Result<()> {
     let (namespace, name) = (namespace_of(shard), shard.name_any());
     let roster = context.roster(namespace);
     let others = || context.caches.shards.list(namespace).into_iter().filter(|other| other.name_any() != name);
-    if !context.is_terminating(namespace).await? {
+    if context.is_terminating(namespace).await? {
+        // A cancelled move still has a slot and a subscription to take off the user's servers.
+        if is_just_deleted(shard)
+            && context.caches.migrations.list(namespace).iter().any(|migration| migration.occupies(&name))
+        {
+            return Err(Problem::fleeting());
+        }
+    } else {
         let alone = roster.changing.lock().await;
         let (holdings, has_rows) = match roster.get(&name) {
             Some(connected) => {
@@ -77,7 +84,8 @@ pub async fn attempt(context: &Context, shard: &Shard) -> Result<()> {
                 };
                 inspect.await.unwrap_or((None, true))
             }
-            None => (None, shard.database_id().is_some()),
+            // Its volume may be an old one, whatever its status says.
+            None => (None, true),
         };
         let is_lost = shard
             .database_id()

@@ -15,7 +15,7 @@ use crate::{
         roster::waiting_for,
     },
     routing::Whereabouts,
-    store::{Database, accounts, archives, logins, ownership, ownership::Ownership, purge},
+    store::{Database, accounts, archives, erasures, logins, ownership, ownership::Ownership, purge},
 };
 
 /// A large erasure is done in turns this long, so that other Tenants are served in between.
@@ -71,6 +71,8 @@ async fn erase(context: &Context, namespace: &str, owner: &Database, ownership: 
     if archives::has_any(&owner.session().await?, &ownership.tenant_id).await? {
         let everything = ErasureSpec { tenant_id: ownership.tenant_id.clone(), ..ErasureSpec::default() };
         erasure::follow(context, namespace, "deletion", &everything, &mut None).await?;
+        // More of its rows may have been archived since.
+        erasures::remove(&owner.session().await?, &ownership.tenant_id, "deletion").await?;
     }
     // Other shards' notes go first: without the owner's row they would point to nowhere.
     for database in context.roster(namespace).databases() {

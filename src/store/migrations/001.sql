@@ -82,13 +82,15 @@ CREATE TABLE tenantry.dead_letters (
 CREATE INDEX ON tenantry.dead_letters (pipeline, claimed_tenant) WHERE reason = 'unknown_tenant';
 
 -- Positions up to `last` are stored. Those from `first` on were stored as the tenant's own, and earlier
--- ones may be dead letters from before its Tenant. Half of each page is left for updates.
+-- ones may be dead letters from before its Tenant, unless `own_before` has them from an earlier one.
+-- Half of each page is left for updates.
 CREATE TABLE tenantry.deliveries (
     tenant_id text COLLATE "C",
     stream text COLLATE "C",
     first bigint,
     last bigint NOT NULL,
     previous bigint,
+    own_before int8multirange,
     expires timestamptz,
     PRIMARY KEY (tenant_id, stream)
 ) WITH (fillfactor = 50);
