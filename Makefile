@@ -26,8 +26,8 @@ down:
 	@e2e/cluster down
 
 test: rust
-	@e2e/tools node postgres kubernetes kafka s3 duckdb
-	cargo test --locked --lib --test offline --test postgres --test sources --test upkeep --test gateway --test faults
+	@e2e/tools node postgres kubernetes kafka s3 duckdb receivers
+	cargo test --locked --lib --test offline --test postgres --test sources --test upkeep --test gateway --test alerts --test faults
 	@$(MAKE) --no-print-directory up PROFILE=dev
 	e2e/run cargo test --locked --offline --test cluster
 

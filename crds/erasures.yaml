@@ -41,8 +41,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          One erasure of a tenant's rows from events, derived tables, dead letters and
-          the archive.
+          One erasure of a tenant's rows from events, derived tables, dead letters,
+          alerts and the archive.
         properties:
           spec:
             description: >-
@@ -136,6 +136,11 @@ spec:
                 description: What has been erased so far. It is all of it once `Ready` is true.
                 nullable: true
                 properties:
+                  alerts:
+                    default: 0
+                    description: Alerts that showed such rows.
+                    format: int64
+                    type: integer
                   archivedEvents:
                     default: 0
                     description: Rows of the archive.

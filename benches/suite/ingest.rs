@@ -28,14 +28,14 @@ use crate::{
 const ROWS: usize = 1_000_000;
 const REQUEST_ROWS: usize = 2000;
 const SENDERS: usize = 16;
-const ROUNDS: usize = 3;
+pub const ROUNDS: usize = 3;
 
-struct Bench {
-    lab: Lab,
+pub struct Bench {
+    pub lab: Lab,
     bodies: Vec<Bytes>,
 }
 
-fn rate(time: Duration) -> String {
+pub fn rate(time: Duration) -> String {
     format!("{:.0} rows/s", ROWS as f64 / time.as_secs_f64())
 }
 
@@ -86,7 +86,7 @@ pub async fn run() {
 }
 
 impl Bench {
-    async fn start() -> Self {
+    pub async fn start() -> Self {
         let (lab, mut random) = (Lab::direct(1, &SETTINGS).await, StdRng::seed_from_u64(1));
         lab[0].sql(&dataset::tenants()).await;
         let mut event = |n: usize| {
@@ -98,7 +98,7 @@ impl Bench {
         Self { bodies: bodies.collect(), lab }
     }
 
-    async fn empty(&self) {
+    pub async fn empty(&self) {
         let tables =
             self.lab[0].sql("SELECT string_agg(tablename, ', ') FROM pg_tables WHERE schemaname = 'public'").await;
         self.lab[0].sql(&format!("TRUNCATE {tables}; CHECKPOINT")).await;
@@ -141,7 +141,7 @@ impl Bench {
         started.elapsed()
     }
 
-    async fn send(&self, worker: &Worker, times: usize) -> Duration {
+    pub async fn send(&self, worker: &Worker, times: usize) -> Duration {
         let (next, started) = (AtomicUsize::new(0), Instant::now());
         let sender = async |_| {
             while let index = next.fetch_add(1, SeqCst)

@@ -3,6 +3,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod alerts;
 mod dataset;
 #[path = "../../tests/cluster/fleet.rs"]
 pub mod fleet;
@@ -24,6 +25,9 @@ async fn main() {
     let is_wanted = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
     if is_wanted("ingest") {
         ingest::run().await;
+    }
+    if is_wanted("alerts") {
+        alerts::run().await;
     }
     if is_wanted("upkeep") {
         let (lab, large) = upkeep::pool().await;

@@ -3,7 +3,7 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::{Erasure, Fleet, IngestPipeline, Query, Shard, Tenant, TenantMigration};
+use super::{AlertRule, Erasure, Fleet, IngestPipeline, Query, Shard, Tenant, TenantMigration};
 
 /// Each definition as YAML, with the name of its file in `crds/`.
 pub fn files() -> anyhow::Result<Vec<(String, String)>> {
@@ -15,7 +15,7 @@ pub fn files() -> anyhow::Result<Vec<(String, String)>> {
             "fieldPath": ".spec.id",
         },
     ]);
-    let shard_rules = json!([
+    let short_name = json!([
         {"rule": "size(self.metadata.name) <= 247", "message": "metadata.name is at most 247 characters, to leave room in its Secret's name"},
     ]);
     let pipeline_rules = json!([{
@@ -24,11 +24,12 @@ pub fn files() -> anyhow::Result<Vec<(String, String)>> {
     }]);
     [
         file::<Fleet>(None, true),
-        file::<Shard>(Some(shard_rules), true),
+        file::<Shard>(Some(short_name.clone()), true),
         file::<Tenant>(Some(tenant_rules), true),
         file::<IngestPipeline>(Some(pipeline_rules), true),
         file::<TenantMigration>(None, false),
         file::<Query>(None, false),
+        file::<AlertRule>(Some(short_name), false),
         file::<Erasure>(None, false),
     ]
     .into_iter()

@@ -12,7 +12,7 @@ use super::Conditions;
 #[kube(group = "tenantry.dev", version = "v1alpha1", kind = "Erasure", namespaced, category = "tenantry")]
 #[kube(
     status = "ErasureStatus",
-    doc = "One erasure of a tenant's rows from events, derived tables, dead letters and the archive."
+    doc = "One erasure of a tenant's rows from events, derived tables, dead letters, alerts and the archive."
 )]
 #[kube(printcolumn(name = "Tenant", type_ = "string", json_path = ".spec.tenantId"))]
 #[kube(printcolumn(name = "Events", type_ = "integer", json_path = ".status.erased.events"))]
@@ -58,6 +58,8 @@ pub struct Erased {
     pub derived_rows: i64,
     /// Dead letters.
     pub dead_letters: i64,
+    /// Alerts that showed such rows.
+    pub alerts: i64,
 }
 
 /// What the operator last saw.

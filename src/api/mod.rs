@@ -2,6 +2,7 @@
 
 #![expect(clippy::duplicated_attributes, reason = "each printer column names its type")]
 
+mod alert;
 mod condition;
 pub mod crds;
 mod erasure;
@@ -10,12 +11,14 @@ mod gateway;
 mod migration;
 mod pipeline;
 mod query;
+mod receiver;
 mod shard;
 mod source;
 mod tenant;
 mod units;
 mod upkeep;
 
+pub use alert::*;
 pub use condition::{Condition, Conditions};
 pub use erasure::*;
 pub use fleet::*;
@@ -23,6 +26,7 @@ pub use gateway::*;
 pub use migration::*;
 pub use pipeline::*;
 pub use query::*;
+pub use receiver::*;
 pub use shard::*;
 pub use source::*;
 pub use tenant::*;

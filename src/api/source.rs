@@ -27,7 +27,7 @@ impl Source {
     }
 
     pub fn secret(&self) -> Option<&str> {
-        let of_kafka = self.kafka.as_ref().and_then(|kafka| kafka.secret_ref.as_ref());
+        let of_kafka = self.kafka.as_ref().and_then(|kafka| kafka.cluster.secret_ref.as_ref());
         of_kafka.or(self.s3.as_ref().and_then(|s3| s3.bucket.secret_ref.as_ref())).map(|secret| secret.name.as_str())
     }
 }
@@ -41,9 +41,8 @@ pub struct HttpSource {}
     {"rule": "!has(self.sasl) || has(self.secretRef)", "message": "sasl needs a secretRef with the keys username and password", "fieldPath": ".secretRef"},
 ]))]
 pub struct KafkaSource {
-    /// Each as `host:port`.
-    #[schemars(length(min = 1, max = 50))]
-    pub brokers: Vec<String>,
+    #[serde(flatten)]
+    pub cluster: KafkaCluster,
     /// The topics to read. A message holds one or more JSON events.
     #[schemars(length(min = 1, max = 50), inner(regex(pattern = "^[-._a-zA-Z0-9]{1,249}$")))]
     pub topics: Vec<String>,
@@ -56,6 +55,14 @@ pub struct KafkaSource {
     /// The header that `tenantFrom: Header` reads.
     #[serde(default = "tenant_header")]
     pub tenant_header: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct KafkaCluster {
+    /// Each as `host:port`.
+    #[schemars(length(min = 1, max = 50))]
+    pub brokers: Vec<String>,
     /// Encrypts, and verifies the brokers against the Secret's `ca.crt`, or else the public authorities.
     #[serde(default)]
     pub tls: bool,
@@ -65,7 +72,7 @@ pub struct KafkaSource {
     /// A Secret with any of `username`, `password`, `ca.crt`, and a client's `tls.crt` and `tls.key`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<SecretRef>,
-    /// More settings for librdkafka, such as `auto.offset.reset`, which is `earliest` here.
+    /// More settings for librdkafka, such as `auto.offset.reset`, which is `earliest` for a source.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub properties: BTreeMap<String, String>,
 }

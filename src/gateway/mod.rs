@@ -5,6 +5,7 @@
 //! ```
 
 mod access;
+mod alerts;
 mod answer;
 mod events;
 mod format;
@@ -74,6 +75,7 @@ struct Gateway {
     /// By table.
     archives: HashMap<String, Archive>,
     shards: Mutex<Vec<Arc<servers::Shard>>>,
+    listeners: alerts::Listeners,
     metrics: Metrics,
     stopping: CancellationToken,
 }
@@ -91,6 +93,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         router: router.clone(),
         password: options.seeds.password.into(),
         shards: Mutex::default(),
+        listeners: Mutex::default(),
         metrics: Metrics::new(&mut registry),
         stopping: stop.clone(),
     });
@@ -98,6 +101,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         .route("/v1/queries/{name}", get(queries::run).post(queries::run))
         .route("/v1/series/{pipeline}/{rollup}", get(series::run))
         .route("/v1/events/{pipeline}", get(events::list))
+        .route("/v1/alerts", get(alerts::stream))
         .route_layer(axum::middleware::from_fn_with_state(gateway.clone(), access::admit))
         .route("/openapi.json", get(openapi::serve))
         .layer(cors(gateway.settings.allowed_origins.clone()))
@@ -114,7 +118,7 @@ fn cors(origins: Vec<String>) -> CorsLayer {
             origins.iter().any(|allowed| allowed == "*" || origin == allowed)
         }))
         .allow_methods([Method::GET, Method::POST])
-        .allow_headers([header::AUTHORIZATION, header::CONTENT_TYPE])
+        .allow_headers([header::AUTHORIZATION, header::CONTENT_TYPE, header::HeaderName::from_static("last-event-id")])
         .expose_headers(
             ["cursor", "source", "step"]
                 .into_iter()

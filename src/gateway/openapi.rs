@@ -66,7 +66,11 @@ fn document(statements: &BTreeMap<String, Statement>) -> Value {
         query("points", Bigint, true),
         query("groupBy", Text, false),
     ];
+    let mut alerts =
+        operation("The tenant's alerts, as they fire and resolve", vec![query("after", Bigint, false)], &[], &[]);
+    alerts["responses"]["200"] = json!({"description": "Server-sent events", "content": {"text/event-stream": {}}});
     let mut paths = json!({
+        "/v1/alerts": {"get": alerts},
         "/v1/events/{pipeline}": {"get": operation("A page of events, by time", events.into(), &[], &["cursor"])},
         "/v1/series/{pipeline}/{rollup}": {"get": operation("A rollup's measures in equal steps", series.into(), &[], &["source", "step"])},
     });

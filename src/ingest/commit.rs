@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::{
+    alerts::Rulebook,
     batch::{Fault, Letter, Original, Parcel, Row, Tally},
     ledger,
 };
@@ -11,6 +12,7 @@ use crate::{
     store::{
         Error, Result, Session,
         dead_letters::{self, NewLetter},
+        rules,
         writes::{self, CommitId, Control, Verdict},
     },
 };
@@ -32,8 +34,11 @@ pub struct Outcome {
     pub tallies: Vec<Option<Tally>>,
     /// The reason of each dead letter.
     pub reasons: Vec<&'static str>,
+    /// On how many events each rule failed.
+    pub rule_failures: Vec<(String, u64)>,
 }
 
+#[derive(Clone, Copy)]
 struct Entry<'a> {
     parcel: usize,
     tenant: &'a str,
@@ -49,14 +54,17 @@ pub struct Work<'a> {
 
 impl Work<'_> {
     /// Does everything but commit.
-    pub async fn prepare(&self, commit: &CommitId, care: Care) -> Result<Outcome> {
+    pub async fn prepare(&self, commit: &CommitId, care: Care, rulebook: &mut Rulebook) -> Result<Outcome> {
         let mut order: Vec<usize> = (0..self.parcels.len()).collect();
         order.sort_by_key(|index| &self.parcels[*index].tenant);
         let by_tenant: Vec<_> = order.chunk_by(|a, b| self.parcels[*a].tenant == self.parcels[*b].tenant).collect();
         let tenants: Vec<_> = by_tenant.iter().map(|group| self.parcels[group[0]].tenant.as_str()).collect();
         let count = |group: &&[usize]| group.iter().map(|index| self.parcels[*index].events() as i32).sum();
         let events: Vec<i32> = by_tenant.iter().map(count).collect();
-        let verdicts: HashMap<_, _> = writes::begin(self.db, commit, &tenants, &events).await?.into_iter().collect();
+        let (verdicts, revision) =
+            futures::try_join!(writes::begin(self.db, commit, &tenants, &events), rules::revision(self.db))?;
+        let verdicts: HashMap<_, _> = verdicts.into_iter().collect();
+        rulebook.refresh(self.db, self.table, revision).await?;
         let is_admitted = |tenant: &str| matches!(verdicts.get(tenant), None | Some(Verdict::Charged(_)));
 
         let admitted: Vec<_> =
@@ -76,7 +84,10 @@ impl Work<'_> {
             entries[start..].sort_by(|a, b| a.row.time.cmp(&b.row.time).then_with(|| a.row.id().cmp(&b.row.id())));
         }
         let mut tallies = vec![Tally::default(); self.parcels.len()];
-        let refused = self.store_rows(&entries, care, &mut tallies).await?;
+        let mut stored = Vec::with_capacity(entries.len());
+        let refused = self.store_rows(&entries, care, &mut stored).await?;
+        stored.iter().for_each(|entry| tallies[entry.parcel].accepted += 1);
+        let rule_failures = rulebook.mark(self.db, stored.iter().map(|entry| &entry.row.tuple[..]).collect()).await?;
 
         let own = self
             .parcels
@@ -95,25 +106,26 @@ impl Work<'_> {
             tallies: tallies.into_iter().zip(&admitted).map(complete).collect(),
             reasons: letters.iter().map(|(_, letter)| letter.fault.reason).collect(),
             verdicts,
+            rule_failures,
         })
     }
 
     /// Returns the rows that PostgreSQL refused, which it finds by halving.
-    async fn store_rows(
+    async fn store_rows<'a>(
         &self,
-        entries: &[Entry<'_>],
+        entries: &[Entry<'a>],
         care: Care,
-        tallies: &mut [Tally],
+        stored: &mut Vec<Entry<'a>>,
     ) -> Result<Vec<(usize, Letter)>> {
         let mut refused = Vec::new();
         if care < Care::BadRows {
-            self.insert(entries, care, tallies).await?;
+            self.insert(entries, care, stored).await?;
             return Ok(refused);
         }
         let mut parts = vec![entries];
         while let Some(part) = parts.pop() {
             writes::execute(self.db, Control::Save).await?;
-            let error = match self.insert(part, care, tallies).await {
+            let error = match self.insert(part, care, stored).await {
                 Ok(()) => {
                     writes::execute(self.db, Control::Keep).await?;
                     continue;
@@ -130,20 +142,20 @@ impl Work<'_> {
         Ok(refused)
     }
 
-    async fn insert(&self, entries: &[Entry<'_>], care: Care, tallies: &mut [Tally]) -> Result<()> {
+    async fn insert<'a>(&self, entries: &[Entry<'a>], care: Care, stored: &mut Vec<Entry<'a>>) -> Result<()> {
         let tuples = entries.iter().map(|entry| &entry.row.tuple[..]);
         if entries.is_empty() {
             return Ok(());
         } else if care == Care::Plain || !self.table.has_id {
             writes::copy(self.db, self.table, tuples).await?;
-            entries.iter().for_each(|entry| tallies[entry.parcel].accepted += 1);
+            stored.extend(entries);
             return Ok(());
         }
         let mut new = writes::insert_new(self.db, self.table, tuples).await?;
-        for Entry { parcel, tenant, row } in entries {
+        for entry @ Entry { tenant, row, .. } in entries {
             let id = row.id().map(|id| String::from_utf8_lossy(id).into_owned());
             if id.is_none() || new.remove(&(tenant.to_string(), row.time, id)) {
-                tallies[*parcel].accepted += 1;
+                stored.push(*entry);
             }
         }
         Ok(())

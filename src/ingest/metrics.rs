@@ -26,6 +26,7 @@ pub struct Metrics {
     rows: Counter,
     duplicates: Counter,
     dead_letters: Labelled<&'static str>,
+    rule_failures: Labelled<String>,
     commit_events: Histogram,
     commit_seconds: Histogram,
 }
@@ -45,6 +46,7 @@ impl Metrics {
             rows: Counter::default(),
             duplicates: Counter::default(),
             dead_letters: Family::default(),
+            rule_failures: Family::default(),
             commit_events: Histogram::new(exponential_buckets(1.0, 4.0, 9)),
             commit_seconds: seconds(),
         };
@@ -72,6 +74,11 @@ impl Metrics {
         own.register("rows", "Rows stored", metrics.rows.clone());
         own.register("duplicates", "Events that were stored already", metrics.duplicates.clone());
         own.register("dead_letters", "Dead letters stored, by reason", metrics.dead_letters.clone());
+        own.register(
+            "rule_failures",
+            "Events on which an alert rule failed or ran too long",
+            metrics.rule_failures.clone(),
+        );
         own.register("commit_events", "Events in a transaction", metrics.commit_events.clone());
         own.register("commit_seconds", "Time of a transaction", metrics.commit_seconds.clone());
         metrics
@@ -88,6 +95,9 @@ impl Metrics {
         self.duplicates.inc_by(outcome.tallies.iter().flatten().map(|tally| tally.duplicates).sum());
         for reason in &outcome.reasons {
             self.dead_letters.get_or_create(&[("reason", reason)]).inc();
+        }
+        for (rule, count) in &outcome.rule_failures {
+            self.rule_failures.get_or_create(&[("rule", rule.clone())]).inc_by(*count);
         }
         self.commit_events.observe(events as f64);
         self.commit_seconds.observe(time.as_secs_f64());

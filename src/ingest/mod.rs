@@ -5,6 +5,7 @@
 //!                                          ▲─── parcels of a tenant that is moving ───┘
 //! ```
 
+mod alerts;
 pub mod batch;
 mod commit;
 mod decode;

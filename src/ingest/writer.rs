@@ -14,6 +14,7 @@ use tokio_postgres::error::SqlState;
 
 use super::{
     Pipeline,
+    alerts::Rulebook,
     batch::{Fault, Parcel, Tally},
     commit::{Care, Outcome, Work},
 };
@@ -84,7 +85,9 @@ impl Writer {
         let lanes = std::array::from_fn(|_| {
             let (jobs, queue) = mpsc::unbounded_channel();
             let commit = CommitId { writer: hex::encode(rand::random::<[u8; 12]>()), sequence: 0 };
-            tokio::spawn(Committer { shard: shard.clone(), commit, care: Care::Plain }.run(queue));
+            tokio::spawn(
+                Committer { shard: shard.clone(), commit, care: Care::Plain, rulebook: Rulebook::default() }.run(queue),
+            );
             jobs
         });
         Self { shard, lanes }
@@ -160,6 +163,7 @@ struct Committer {
     shard: Arc<Shard>,
     commit: CommitId,
     care: Care,
+    rulebook: Rulebook,
 }
 
 impl Committer {
@@ -215,7 +219,7 @@ impl Committer {
         let work = Work { db, pipeline: &pipeline.name, table: &pipeline.table, parcels };
         loop {
             self.commit.sequence += 1;
-            self.care = match work.prepare(&self.commit, self.care).await {
+            self.care = match work.prepare(&self.commit, self.care, &mut self.rulebook).await {
                 Err(error) if error.is(&SqlState::UNIQUE_VIOLATION) && self.care < Care::Duplicates => Care::Duplicates,
                 Err(error) if writes::is_bad_data(&error) && self.care < Care::BadRows => Care::BadRows,
                 settled => return settled,

@@ -119,7 +119,8 @@ impl<K: Kind> Cache<K> {
     }
 
     fn apply(&self, event: &Event<K>, changed: impl Fn(&K, bool)) {
-        let intent = |object: &K| (object.uid(), object.meta().generation, is_deleting(object));
+        let intent =
+            |object: &K| (object.uid(), object.meta().generation, is_deleting(object), object.meta().labels.clone());
         let before = match event {
             Event::Apply(object) => self.store.get(&ObjectRef::from_obj(object)).into_iter().collect(),
             Event::InitDone => self.store.state(),

@@ -43,6 +43,14 @@ impl Context {
         Children { context: self, namespace: namespace_of(parent), made_for, owner: None }
     }
 
+    /// A Secret that a spec names, with its values trimmed.
+    pub async fn users_secret(&self, namespace: &str, name: &str) -> Result<SecretData> {
+        let missing = || Problem::fault("SecretMissing", format!("Secret {name} doesn't exist; create it"));
+        let data = secret_data(&self.api::<Secret>(namespace).get_opt(name).await?.ok_or_else(missing)?);
+        let clean = |value: String| value.trim_start_matches('\u{feff}').trim().to_owned();
+        Ok(data.into_iter().map(|(key, value)| (key, clean(value))).collect())
+    }
+
     pub fn shared_children<'a>(&'a self, namespace: &'a str) -> Children<'a> {
         Children { context: self, namespace, made_for: "namespace".into(), owner: None }
     }

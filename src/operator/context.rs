@@ -22,7 +22,7 @@ use super::{
     names,
     roster::Roster,
 };
-use crate::api::{Erasure, Fleet, FleetSpec, IngestPipeline, Query, Shard, Tenant, TenantMigration};
+use crate::api::{AlertRule, Erasure, Fleet, FleetSpec, IngestPipeline, Query, Shard, Tenant, TenantMigration};
 
 #[derive(Default)]
 pub struct Caches {
@@ -33,6 +33,7 @@ pub struct Caches {
     pub migrations: Cache<TenantMigration>,
     pub erasures: Cache<Erasure>,
     pub queries: Cache<Query>,
+    pub rules: Cache<AlertRule>,
     pub secrets: Cache<Secret>,
     pub services: Cache<Service>,
     pub endpoints: Cache<EndpointSlice>,
@@ -118,6 +119,7 @@ impl Context {
         caches.migrations.wake_where(namespace, |migration| !migration.phase().is_final());
         caches.pipelines.wake_all(namespace);
         caches.queries.wake_all(namespace);
+        caches.rules.wake_all(namespace);
         caches.fleets.wake_all(namespace);
     }
 
@@ -138,7 +140,17 @@ impl Context {
                 self.shard_changed(namespace, &shard.name_any());
             })
             .boxed(),
-            self.follow_own(&caches.tenants, |namespace, _| caches.fleets.wake_all(namespace)).boxed(),
+            self.follow_own(&caches.tenants, |namespace, _| {
+                caches.fleets.wake_all(namespace);
+                caches.rules.wake_where(namespace, |rule| rule.spec.tenant_selector.is_some());
+            })
+            .boxed(),
+            self.follow_own(&caches.rules, |namespace, rule| {
+                if caches.rules.get(namespace, &rule.name_any()).is_none() {
+                    caches.shards.wake_all(namespace);
+                }
+            })
+            .boxed(),
             self.follow_own(&caches.pipelines, |namespace, _| caches.fleets.wake_all(namespace)).boxed(),
             self.follow_own(&caches.erasures, |_, _| {}).boxed(),
             self.follow_own(&caches.migrations, |_, _| {}).boxed(),
@@ -161,6 +173,7 @@ impl Context {
         self.caches.pipelines.store.wait_until_ready().await?;
         self.caches.migrations.store.wait_until_ready().await?;
         self.caches.queries.store.wait_until_ready().await?;
+        self.caches.rules.store.wait_until_ready().await?;
         self.caches.secrets.store.wait_until_ready().await?;
         self.caches.services.store.wait_until_ready().await?;
         self.caches.stateful_sets.store.wait_until_ready().await?;
@@ -184,6 +197,7 @@ impl Context {
                 Some(("Tenant", name)) => caches.tenants.wake(namespace, name),
                 Some(("Shard", name)) => caches.shards.wake(namespace, name),
                 Some(("IngestPipeline", name)) => caches.pipelines.wake(namespace, name),
+                Some(("AlertRule", name)) => caches.rules.wake(namespace, name),
                 Some(("Fleet", name)) => caches.fleets.wake(namespace, name),
                 _ => {
                     caches.shards.wake_all(namespace);

@@ -5,6 +5,7 @@
 //!                                  └─▶ fleet ─▶ TenantMigration ─▶ migration ─▶ mover
 //! ```
 
+mod alert;
 mod cache;
 mod children;
 mod context;
@@ -107,6 +108,7 @@ async fn reconcile_all(context: &Arc<Context>) -> anyhow::Result<()> {
         control(context, &caches.migrations, any(), migration::reconcile),
         control(context, &caches.erasures, any(), erasure::reconcile),
         control(context, &caches.queries, any().concurrency(2), query::reconcile),
+        control(context, &caches.rules, any().concurrency(2), alert::reconcile),
         control(context, &caches.fleets, any(), fleet::reconcile),
     );
     Ok(())

@@ -46,6 +46,10 @@ pub fn admin_secret(shard: &str) -> String {
     format!("{shard}-admin")
 }
 
+pub fn alert_secret(rule: &str) -> String {
+    format!("{rule}-alert")
+}
+
 pub fn tenant_secret(tenant: &str) -> String {
     format!("{tenant}-tenant")
 }

@@ -55,7 +55,8 @@ macro_rules! reported {
 
 reported!(
     Fleet: FleetStatus, Shard: ShardStatus, Tenant: TenantStatus,
-    IngestPipeline: IngestPipelineStatus, TenantMigration: TenantMigrationStatus, Erasure: ErasureStatus, Query: QueryStatus
+    IngestPipeline: IngestPipelineStatus, TenantMigration: TenantMigrationStatus, Erasure: ErasureStatus, Query: QueryStatus,
+    AlertRule: AlertRuleStatus
 );
 
 /// Whole seconds, as Kubernetes writes times.

@@ -22,12 +22,16 @@ pub struct Table {
 impl Table {
     pub fn of(pipeline: &str, spec: &IngestPipelineSpec) -> Self {
         Self {
-            name: pipeline.replace('-', "_"),
+            name: Self::name_of(pipeline),
             has_id: spec.id.is_some(),
             partition_seconds: spec.partition_interval.0.as_secs() as i64,
             columns: spec.columns.iter().map(|column| (column.name.clone(), column.kind)).collect(),
-            derived: derived::of(&pipeline.replace('-', "_"), spec).into_iter().map(|(derived, _)| derived).collect(),
+            derived: derived::of(&Self::name_of(pipeline), spec).into_iter().map(|(derived, _)| derived).collect(),
         }
+    }
+
+    pub fn name_of(pipeline: &str) -> String {
+        pipeline.replace('-', "_")
     }
 
     /// The rollup tables whose rows expire, each with its retention.

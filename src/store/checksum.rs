@@ -2,22 +2,8 @@
 
 use tokio_postgres::IsolationLevel;
 
-use super::{Result, Session, Transaction, identifier, literal, tables};
+use super::{Result, Session, Transaction, identifier, literal, tables, travelling};
 use crate::{api::ColumnType, schema::Table};
-
-const OWN_TABLES: [(&str, &str); 5] = [
-    (
-        "tenantry.accounts",
-        "tenant_id, holder, active, suspended, token_hash, password_hash, verifier, connections, timeout_ms, ingest_rate",
-    ),
-    (
-        "tenantry.dead_letters",
-        "tenant_id, time, id, pipeline, claimed_tenant, reason, detail, position, stream, sequence, body",
-    ),
-    ("tenantry.deliveries", "tenant_id, stream, first, last, own_before, expires"),
-    ("tenantry.archives", "tenant_id, table_name, day, key, batch, rows"),
-    ("tenantry.erasures", "tenant_id, id, request, counts, trouble, finished"),
-];
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Checksum {
@@ -41,8 +27,9 @@ impl Snapshot<'_> {
         let events = pipelines.iter().map(|table| (tables::qualified(table), row_hash(table.all_columns())));
         let derived = pipelines.iter().flat_map(|table| table.derived.iter().map(move |derived| (table, derived)));
         let derived = derived.map(|(table, derived)| (tables::public(&derived.name), row_hash(derived.columns(table))));
-        let own =
-            OWN_TABLES.map(|(table, columns)| (table.into(), format!("hashtextextended(ROW({columns})::text, 0)")));
+        let own = travelling::TABLES.map(|(table, columns)| {
+            (format!("tenantry.{table}"), format!("hashtextextended(ROW({columns})::text, 0)"))
+        });
         let mut sums = Vec::new();
         for (table, hash) in events.chain(derived).chain(own).collect::<Vec<_>>() {
             let sql = format!(

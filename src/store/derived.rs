@@ -22,12 +22,16 @@ fn list(items: impl IntoIterator<Item = String>) -> String {
 
 /// Stands for the key in the primary key, which couldn't hold nulls or long text. Equal values hash alike.
 pub(super) fn key_hash(table: &Table, derived: &Derived) -> String {
-    let canonical = |key: &String| match table.column_type(key) {
-        Some(ColumnType::Numeric) => format!("trim_scale({})", identifier(key)),
-        Some(ColumnType::Double) => format!("{} + 0", identifier(key)),
-        _ => identifier(key),
+    hash_of(derived.keys.iter().map(|key| (key.as_str(), table.column_type(key))))
+}
+
+pub(super) fn hash_of<'a>(columns: impl Iterator<Item = (&'a str, Option<ColumnType>)>) -> String {
+    let canonical = |(name, kind): (&str, Option<ColumnType>)| match kind {
+        Some(ColumnType::Numeric) => format!("trim_scale({})", identifier(name)),
+        Some(ColumnType::Double) => format!("{} + 0", identifier(name)),
+        _ => identifier(name),
     };
-    format!("substr(sha256(record_send(ROW({}))), 1, 16)", list(derived.keys.iter().map(canonical)))
+    format!("substr(sha256(record_send(ROW({}))), 1, 16)", list(columns.map(canonical)))
 }
 
 pub(super) fn bucket(seconds: i64) -> String {

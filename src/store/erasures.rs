@@ -101,7 +101,7 @@ impl<'a> Selection<'a> {
             values += &format!(" AND ({in_column} OR {} IS NULL AND {})", identifier(key), in_extra(path));
             group_values += &format!(" AND {in_column}");
         }
-        request.pipeline.as_ref().is_none_or(|name| name.replace('-', "_") == table.name).then_some(Self {
+        request.pipeline.as_ref().is_none_or(|name| Table::name_of(name) == table.name).then_some(Self {
             table,
             request,
             values,
@@ -224,10 +224,14 @@ fn word_pattern(value: &str) -> String {
     )
 }
 
+pub(super) fn word_patterns(request: &ErasureSpec) -> Vec<String> {
+    request.values.iter().flatten().map(|(_, value)| word_pattern(value)).collect()
+}
+
 /// A letter has no columns, so it goes if its bytes hold every value. Without values, by when it came.
 /// `filed_under` is the tenant, or no tenant for the letters that only name it.
 pub async fn erase_dead_letters(tx: &Transaction<'_>, filed_under: &str, request: &ErasureSpec) -> Result<i64> {
-    let patterns: Vec<_> = request.values.iter().flatten().map(|(_, value)| word_pattern(value)).collect();
+    let patterns = word_patterns(request);
     let sql = "DELETE FROM tenantry.dead_letters WHERE tenant_id = $1 AND $2 IN (tenant_id, claimed_tenant) AND ($3::text IS NULL OR pipeline = $3)
         AND CASE WHEN cardinality($4::text[]) = 0 THEN time >= coalesce($5, time) AND time < coalesce($6::timestamptz, 'infinity')
             ELSE encode(body, 'escape') ~* ALL ($4) END";

@@ -6,8 +6,12 @@ use sha2::{Digest, Sha256};
 use super::{Database, Error, Result, Session, Transaction, identifier, literal, logins};
 
 /// Applied in order, each once. A released one never changes.
-const MIGRATIONS: &[&str] =
-    &[include_str!("migrations/001.sql"), include_str!("migrations/002.sql"), include_str!("migrations/003.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("migrations/001.sql"),
+    include_str!("migrations/002.sql"),
+    include_str!("migrations/003.sql"),
+    include_str!("migrations/004.sql"),
+];
 
 /// Of the roles that Tenantry's own processes log in as.
 pub struct Passwords {

@@ -1,8 +1,10 @@
 //! Every SQL statement, in a file for each concern.
 
 pub mod accounts;
+pub mod alerts;
 pub mod archives;
 pub mod arrivals;
+pub mod backlog;
 pub mod checksum;
 mod connection;
 pub mod dead_letters;
@@ -15,9 +17,11 @@ mod error;
 pub mod fence;
 pub mod horizons;
 pub mod install;
+pub mod judging;
 pub mod load;
 pub mod logins;
 pub mod members;
+pub mod outbox;
 pub mod ownership;
 pub mod partitions;
 pub mod publications;
@@ -27,11 +31,13 @@ pub mod reading;
 pub mod recovery;
 pub mod reports;
 pub mod requirements;
+pub mod rules;
 pub mod seals;
 pub mod sessions;
 pub mod subscriptions;
 pub mod tables;
 pub mod tls;
+mod travelling;
 pub mod writes;
 
 pub use connection::{Address, Database, Login, Roles, Session, Transaction, parse_uri};

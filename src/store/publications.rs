@@ -7,11 +7,8 @@ use tokio_postgres::error::SqlState;
 use super::{
     Database, Error, Result, Session, Transaction,
     departures::{self, Attempt, Departure, Stage},
-    literal, sessions, tables,
+    literal, sessions, tables, travelling,
 };
-
-/// These have `tenant_id` in their key, so updates and deletes can be filtered too.
-const KEYED_TABLES: [&str; 6] = ["ownership", "accounts", "dead_letters", "deliveries", "archives", "erasures"];
 
 /// The slots that PostgreSQL makes while a table is first copied, by the subscriber's system id.
 const SYNC_SLOT: &str = r"'pg\_%\_sync\_%\_' ||";
@@ -45,11 +42,12 @@ pub async fn publish(source: &Database, departure: &Departure) -> Result<()> {
     let tx = db.transaction().await?;
     departures::advance(&tx, attempt, &[Stage::Claimed], Stage::Published).await?;
     let filter = row_filter(&tx, attempt).await?;
-    let keyed_tables = KEYED_TABLES.map(|table| format!("tenantry.{table} WHERE ({filter})")).join(", ");
+    // These have `tenant_id` in their key, so updates and deletes can be filtered too.
+    let keyed_tables = travelling::TABLES.map(|(table, _)| format!("tenantry.{table} WHERE ({filter})")).join(", ");
     // TRUNCATE is never published: it would ignore the filter. Events have no key, so only inserts.
     tx.batch_execute(&format!(
         "CREATE ROLE {name} LOGIN REPLICATION PASSWORD {verifier} IN ROLE {movers};
-         CREATE PUBLICATION {keyed} FOR TABLE {keyed_tables} WITH (publish = 'insert, update, delete');
+         CREATE PUBLICATION {keyed} FOR TABLE tenantry.ownership WHERE ({filter}), {keyed_tables} WITH (publish = 'insert, update, delete');
          CREATE PUBLICATION {events} WITH (publish = 'insert', publish_via_partition_root)",
         movers = source.address.roles().movers,
     ))

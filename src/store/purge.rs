@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Error, Result, Session, Transaction, tables};
+use super::{Error, Result, Session, Transaction, tables, travelling};
 
 const BATCH_ROWS: i64 = 20_000;
 
@@ -31,16 +31,14 @@ pub(super) async fn batch(tx: &Transaction<'_>, tenant_id: &str, cursor: &mut Cu
     }
     let derived: Vec<_> =
         pipelines.iter().flat_map(|table| &table.derived).map(|derived| tables::public(&derived.name)).collect();
-    for name in derived {
+    let own = travelling::TABLES.map(|(name, _)| name).into_iter().chain(["partition_budgets"]);
+    for name in derived.into_iter().chain(own.map(|name| format!("tenantry.{name}"))).collect::<Vec<_>>() {
         let some = format!(
             "DELETE FROM {name} WHERE ctid = ANY (ARRAY(SELECT ctid FROM {name} WHERE tenant_id = $1 LIMIT {BATCH_ROWS}))"
         );
         if tx.execute(&some, &[&tenant_id]).await? == BATCH_ROWS as u64 {
             return Ok(false);
         }
-    }
-    for name in ["archives", "erasures", "deliveries", "accounts", "partition_budgets"] {
-        tx.execute(&format!("DELETE FROM tenantry.{name} WHERE tenant_id = $1"), &[&tenant_id]).await?;
     }
     Ok(true)
 }

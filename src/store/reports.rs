@@ -18,3 +18,14 @@ pub async fn trouble(db: &Session, pipeline: &str) -> Result<Option<String>> {
 pub fn upkeep_of(table: &str) -> String {
     format!("upkeep of {table}")
 }
+
+/// What the troubles of a rule's receivers are filed under.
+pub fn receivers_of(rule: &str) -> String {
+    format!("receivers of {rule}")
+}
+
+/// The latest complaint, for those that aren't renewed every few seconds.
+pub async fn last_trouble(db: &Session, subject: &str) -> Result<Option<String>> {
+    let sql = "SELECT trouble FROM tenantry.reports WHERE pipeline = $1 ORDER BY touched DESC LIMIT 1";
+    Ok(db.query_opt(&db.prepare_cached(sql).await?, &[&subject]).await?.and_then(|row| row.get(0)))
+}

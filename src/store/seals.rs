@@ -69,3 +69,7 @@ pub async fn drop_partitions(
         .await?
         .get(0))
 }
+
+pub async fn unseal_all(db: &Session) -> Result<()> {
+    Ok(db.batch_execute("SELECT tenantry.unseal_all()").await?)
+}

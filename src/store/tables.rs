@@ -75,7 +75,7 @@ async fn create(tx: &Transaction<'_>, database: &Database, table: &Table) -> Res
         "CREATE TABLE {name} ({columns}) PARTITION BY RANGE (time);
          {index};
          {grants};
-         GRANT SELECT, INSERT ON {name} TO {workers}",
+         GRANT INSERT ON {name} TO {workers}",
         columns = columns.collect::<Vec<_>>().join(", "),
         index = create_index(table),
         grants = grants(&name, &roles),
@@ -86,13 +86,13 @@ async fn create(tx: &Transaction<'_>, database: &Database, table: &Table) -> Res
 }
 
 /// Lets each tenant read its own rows, and upkeep change them.
-pub(super) fn grants(name: &str, Roles { readers, upkeep, .. }: &Roles) -> String {
+pub(super) fn grants(name: &str, Roles { readers, upkeep, workers, .. }: &Roles) -> String {
     // The policy's first test has no column in it, so it runs even when there is no row to test.
     format!(
         "ALTER TABLE {name} ENABLE ROW LEVEL SECURITY;
          CREATE POLICY own_rows ON {name} FOR SELECT TO {readers}
             USING ((SELECT tenantry.current_tenant()) IS NOT NULL AND tenant_id = (SELECT tenantry.current_tenant()));
-         GRANT SELECT ON {name} TO {readers};
+         GRANT SELECT ON {name} TO {readers}, {workers};
          GRANT SELECT, INSERT, UPDATE, DELETE ON {name} TO {upkeep}"
     )
 }

@@ -8,7 +8,10 @@ use jiff::Timestamp;
 use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 
 use super::{Error, Result, Session, tables};
-use crate::schema::{Table, sql_type};
+use crate::{
+    schema::{Table, sql_type},
+    value::stored,
+};
 
 const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 const COPY_CHUNK_BYTES: usize = 64 * 1024;
@@ -111,7 +114,7 @@ pub async fn insert_new<'a>(
     let columns = table.all_columns();
     let mut arrays = vec![Vec::new(); columns.len()];
     for tuple in tuples {
-        arrays.iter_mut().zip(fields(tuple)).for_each(|(array, field)| array.push(field));
+        arrays.iter_mut().zip(stored::fields(tuple)).for_each(|(array, field)| array.push(field.map(Encoded)));
     }
     let unnested: Vec<_> =
         columns.iter().zip(1..).map(|((_, kind), n)| format!("${n}::{}[]", sql_type(*kind))).collect();
@@ -141,17 +144,6 @@ impl ToSql for Encoded<'_> {
     }
 
     to_sql_checked!();
-}
-
-fn fields(tuple: &[u8]) -> impl Iterator<Item = Option<Encoded<'_>>> {
-    let mut rest = &tuple[2..];
-    std::iter::from_fn(move || {
-        let (length, after) = rest.split_first_chunk()?;
-        let length = usize::try_from(i32::from_be_bytes(*length)).ok();
-        let (value, after) = after.split_at(length.unwrap_or(0));
-        rest = after;
-        Some(length.map(|_| Encoded(value)))
-    })
 }
 
 /// Whether the fault lies in some row's values, so that the other rows would be taken.

@@ -11,7 +11,7 @@ use crate::{
     plan::Plan,
     routing::{Route, Router},
     store::{
-        HOME, Session,
+        HOME, Session, alerts,
         archives::{self, Entry},
         derived::{self, begin_settled},
         erasures::{self, Erasure, Selection},
@@ -19,7 +19,13 @@ use crate::{
     },
 };
 
-pub async fn erase(db: &mut Session, router: &Arc<Router>, plan: &Plan, erasure: &mut Erasure) -> anyhow::Result<()> {
+pub async fn erase(
+    db: &mut Session,
+    router: &Arc<Router>,
+    plan: &Plan,
+    secret: &str,
+    erasure: &mut Erasure,
+) -> anyhow::Result<()> {
     let (request, all_tables) = (erasure.request.clone(), tables::list(db).await?);
     let (tenant, selections): (_, Vec<_>) = (
         request.tenant_id.as_str(),
@@ -61,6 +67,7 @@ pub async fn erase(db: &mut Session, router: &Arc<Router>, plan: &Plan, erasure:
     }
     let tx = begin_settled(db, tenant).await?;
     if erasure.trouble.is_none() {
+        erasure.counts.alerts += alerts::erase(&tx, secret, &request).await?;
         erasure.counts.dead_letters += erasures::erase_dead_letters(&tx, tenant, &request).await?;
     }
     erasure.finished = true;

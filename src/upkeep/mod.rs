@@ -1,9 +1,12 @@
 //! One process for each fleet, which looks after stored events: it erases, backfills, restores, expires,
-//! archives and sorts. It may be killed at any point, and works only on tenants that no move has claimed.
+//! archives and sorts, for the tenants that no move has claimed. It also judges and delivers alerts. It may be
+//! killed at any point.
 
+mod alerts;
 mod archiving;
 mod calendar;
 mod erasing;
+mod metrics;
 mod patience;
 mod round;
 mod sorting;
@@ -14,12 +17,16 @@ use anyhow::Context;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 
-use self::round::{Caretaker, Troubles};
+pub use self::alerts::check as check_receiver;
+use self::{
+    metrics::Metrics,
+    round::{Caretaker, Troubles},
+};
 use crate::{
     api::Period,
     plan::Plan,
     routing::{Router, Seeds},
-    store::reports,
+    store::{self, backlog, reports},
     telemetry,
 };
 
@@ -33,7 +40,7 @@ pub struct Options {
     /// The rest between two rounds that found nothing to do.
     #[arg(long, default_value = "10s")]
     rest: Period,
-    /// Where probes are served.
+    /// Where probes and metrics are served.
     #[arg(long, default_value = "0.0.0.0:9090")]
     telemetry: SocketAddr,
 }
@@ -42,7 +49,13 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let stop = telemetry::stop_signal()?;
     let plan: Plan = serde_json::from_slice(&std::fs::read(&options.plan).context("reading the plan")?)?;
     let router = options.seeds.router(|roles| roles.upkeep, "upkeep".into()).await?;
-    telemetry::serve(options.telemetry, Registry::default(), || true).await?;
+    let mut registry = Registry::default();
+    let metrics = Metrics::new(&mut registry);
+    telemetry::serve(options.telemetry, registry, || true).await?;
+    // With sessions of its own, which the long transactions of the other work never use up.
+    let alerts_router = options.seeds.router(|roles| roles.upkeep, "alerts".into()).await?;
+    tokio::spawn(alerts::run(alerts_router, options.seeds.password.clone(), metrics.clone()));
+    tokio::spawn(measure(router.clone(), metrics.clone()));
     let troubles = Arc::new(Mutex::new(Troubles::new()));
     tokio::spawn(report(router.clone(), plan.pipelines.keys().cloned().collect(), troubles.clone()));
     let mut caretaker =
@@ -61,6 +74,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             {
                 tracing::warn!(table, error = trouble, "upkeep is in trouble");
             }
+            metrics.troubles.set(found.len() as i64);
             *troubles.lock() = found;
             tokio::time::sleep(if is_busy { Duration::ZERO } else { options.rest.0 }).await;
         }
@@ -78,5 +92,17 @@ async fn report(router: Arc<Router>, tables: Vec<String>, troubles: Arc<Mutex<Tr
             }
         }
         tokio::time::sleep(Duration::from_secs(2)).await;
+    }
+}
+
+async fn measure(router: Arc<Router>, metrics: Metrics) {
+    loop {
+        let mut totals = HashMap::new();
+        for shard in router.shards().0 {
+            let counts: store::Result<_> = async { backlog::count(&shard.session().await?).await }.await;
+            counts.into_iter().flatten().for_each(|(work, count)| *totals.entry(work).or_default() += count);
+        }
+        totals.into_iter().for_each(|(work, count)| metrics.backlog(work, count));
+        tokio::time::sleep(Duration::from_secs(15)).await;
     }
 }

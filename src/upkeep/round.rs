@@ -67,6 +67,7 @@ impl Caretaker {
 
     async fn tend(&mut self, db: &mut Session, shard: &str, troubles: &mut Troubles) -> store::Result<bool> {
         seals::discard_sorted_copy(db).await?;
+        seals::unseal_all(db).await?;
         for erasure in erasures::unfinished(db).await? {
             self.erase(db, erasure).await?;
         }
@@ -103,8 +104,11 @@ impl Caretaker {
     }
 
     async fn erase(&self, db: &mut Session, mut erasure: erasures::Erasure) -> store::Result<()> {
-        let Some(trouble) =
-            erasing::erase(db, &self.router, &self.plan, &mut erasure).await.err().as_ref().and_then(trouble)
+        let Some(trouble) = erasing::erase(db, &self.router, &self.plan, &self.secret, &mut erasure)
+            .await
+            .err()
+            .as_ref()
+            .and_then(trouble)
         else {
             return Ok(());
         };

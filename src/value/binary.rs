@@ -9,7 +9,7 @@ use postgres_protocol::types::inet_to_sql;
 use super::{decimal::Decimal, object::text, time::TimeReader};
 use crate::api::ColumnType;
 
-const MICROSECONDS_TO_2000: i64 = 946_684_800_000_000;
+pub(super) const MICROSECONDS_TO_2000: i64 = 946_684_800_000_000;
 const JSONB_VERSION: u8 = 1;
 
 pub fn put_null(out: &mut BytesMut) {

@@ -32,6 +32,20 @@ impl Decimal {
         Some((if self.negative { -size } else { size }, fraction.iter().all(|digit| *digit == 0)))
     }
 
+    /// A binary `numeric` in decimal, without trailing zeros. None if it is not a number.
+    pub fn spell_numeric(bytes: &[u8]) -> Option<String> {
+        let words: Vec<_> = bytes.as_chunks().0.iter().map(|word| i16::from_be_bytes(*word)).collect();
+        let [_, weight, sign @ (0 | 0x4000), _, groups @ ..] = &words[..] else { return None };
+        let (weight, lowest) = (i32::from(*weight), i32::from(*weight) + 1 - groups.len() as i32);
+        let group = |power: i32| {
+            format!("{:04}", usize::try_from(weight - power).ok().and_then(|at| groups.get(at)).unwrap_or(&0))
+        };
+        let whole: String = (0..=weight).rev().map(group).collect();
+        let fraction: String = (lowest..0).rev().map(group).collect();
+        let number = format!("{:0>1}.{}", whole.trim_start_matches('0'), fraction.trim_end_matches('0'));
+        Some(format!("{}{}", if *sign == 0 { "" } else { "-" }, number.trim_end_matches('.')))
+    }
+
     /// Writes PostgreSQL's binary `numeric`, whose digits are in base 10,000.
     pub fn write_numeric(&self, out: &mut BytesMut) {
         let padded = [&self.digits[..], &[0; 3][..self.exponent.rem_euclid(4) as usize]].concat();

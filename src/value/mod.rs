@@ -2,5 +2,7 @@
 
 pub mod binary;
 mod decimal;
+pub mod expression;
 pub mod object;
+pub mod stored;
 pub mod time;

@@ -16,6 +16,9 @@ pub async fn check(lab: &Lab, traffic: &Traffic) {
     let _still = traffic.gate.write().await;
     assert_eq!(*traffic.wrong_reads.lock(), [""; 0]);
     lab.assert_clean().await;
+    for shard in &lab.shards {
+        until("no seal is left", async || shard.sql("SELECT count(*) FROM tenantry.touched").await == "0").await;
+    }
     for ledger in &traffic.ledgers {
         let (tenant, mut owners) = (&ledger.tenant, 0);
         for shard in &lab.shards {
@@ -48,6 +51,13 @@ async fn check_owner(shard: &Shard, ledger: &Ledger) {
         format!("{keyed}|{}|{keyed}", keyed * (keyed - 1) / 2),
         "derived rows of {tenant}"
     );
+    let inbox = format!("SELECT count(*) FROM tenantry.alert_inbox {own}");
+    until("the marks are judged", async || shard.sql(&inbox).await == "0").await;
+    let fired = format!("(SELECT position FROM tenantry.alert_notices {own} AND notice LIKE '%\"firing\"%')");
+    let alerts = format!(
+        "SELECT count(*), (SELECT count(*) FROM {fired} n), (SELECT count(*) FROM tenantry.alert_outbox {own} AND position IN {fired}) FROM tenantry.alerts {own}"
+    );
+    assert_eq!(shard.sql(&alerts).await, format!("{0}|{0}|{0}", keyed.div_ceil(100)), "alerts of {tenant}");
     let records =
         format!("SELECT sum(rows), (SELECT count(*) FROM tenantry.erasures {own}) FROM tenantry.archives {own}");
     assert_eq!(shard.sql(&records).await, if tenant == "mover" { "7|1" } else { "|0" }, "upkeep's records of {tenant}");

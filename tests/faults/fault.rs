@@ -96,6 +96,12 @@ impl Scene {
             );
         }
         let workers = [lab.worker("keyed", &keyed_spec(&[])).await, lab.worker("plain", PLAIN_SPEC).await];
+        // Nothing listens there, so its notices stay in the outbox, and must move too.
+        let rule = format!(
+            "{{pipeline: keyed, where: event.n % 100 == 0, groupBy: [n], notify: [{{webhook: {{url: 'http://{}:1'}}}}]}}",
+            crate::support::own_address()
+        );
+        lab.rule("hundredth", &rule, &[("signingKey", "key")]).await;
         tasks.spawn(traffic.clone().write_keyed(workers[0].sender.clone()));
         tasks.spawn(traffic.clone().write_plain(workers[1].sender.clone()));
         lab[0]

@@ -62,8 +62,9 @@ impl Traffic {
     fn body(&self, first: u64) -> String {
         // In milliseconds, and later for each event, so that the newest is the last.
         let midnight = 1000 * (1_577_836_800 + 86_400 * self.day.load(SeqCst));
-        let event =
-            |tenant: &str, n| json!({"tenant": tenant, "time": midnight + n, "id": n, "n": n, "more": n}).to_string() + "\n";
+        let event = |tenant: &str, n| {
+            json!({"tenant": tenant, "time": midnight + n, "id": n, "n": n, "more": n}).to_string() + "\n"
+        };
         self.ledgers.iter().flat_map(|ledger| Self::numbers(first).map(|n| event(&ledger.tenant, n))).collect()
     }
 

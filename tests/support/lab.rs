@@ -1,23 +1,24 @@
 //! A fleet without Kubernetes: shards set up by the same calls that the operator makes.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use futures::future::join_all;
 use tempfile::TempDir;
 use tenantry::{
-    api::Phase,
+    api::{AlertRuleSpec, Phase},
     mover::{
         Mover, Order, Reach, View,
         protocol::{Step, next_step},
     },
     routing::{Whereabouts, locate},
+    rules::{Rule, Target},
     schema::Table,
     store::{
         Address, Database, HOME, Login,
         accounts::{self, Account},
         install, logins,
         members::{self, Member, Members},
-        ownership, tables,
+        ownership, rules, tables,
     },
 };
 
@@ -178,6 +179,20 @@ impl Lab {
         let table = Table::of(pipeline, &serde_saphyr::from_str(spec).unwrap());
         for shard in shards {
             until("the table is changed", async || tables::ensure(&self[shard].database, &table).await.is_ok()).await;
+        }
+    }
+
+    /// Checks an AlertRule and gives it to every shard, as the operator does. Each receiver gets `secret`.
+    pub async fn rule(&self, name: &str, spec: &str, secret: &[(&str, &str)]) {
+        let spec: AlertRuleSpec = serde_saphyr::from_str(spec).unwrap();
+        let tables = tables::list(&self[0].database.session().await.unwrap()).await.unwrap();
+        let secret: BTreeMap<_, _> = secret.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect();
+        let targets: Vec<_> =
+            spec.notify.iter().map(|receiver| Target { receiver: receiver.clone(), secret: secret.clone() }).collect();
+        for database in self.databases() {
+            rules::put(&database.session().await.unwrap(), &Rule::new(name, &spec, &tables).unwrap(), &targets)
+                .await
+                .unwrap();
         }
     }
 

@@ -7,6 +7,7 @@ pub mod postgres;
 pub mod proxy;
 pub mod s3;
 pub mod upkeep;
+pub mod webhook;
 pub mod worker;
 
 use std::{

@@ -17,7 +17,7 @@ metadata:
   labels: {{- include "tenantry.labels" . | nindent 4 }}
 rules:
   - apiGroups: [tenantry.dev]
-    resources: [fleets, ingestpipelines, erasures, queries]
+    resources: [fleets, ingestpipelines, erasures, queries, alertrules]
     verbs: [list, watch]
   # `patch` is for finalizers.
   - apiGroups: [tenantry.dev]
@@ -28,7 +28,8 @@ rules:
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [tenantry.dev]
     resources:
-      [fleets/status, shards/status, tenants/status, ingestpipelines/status, tenantmigrations/status, erasures/status, queries/status]
+      [fleets/status, shards/status, tenants/status, ingestpipelines/status, tenantmigrations/status, erasures/status, queries/status,
+       alertrules/status]
     verbs: [patch]
   - apiGroups: [""]
     resources: [secrets, services, persistentvolumeclaims]

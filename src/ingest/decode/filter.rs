@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 
 use cel::{Context, Program, Value};
-use serde_json::Value as Json;
 
 use crate::{
     api::ColumnType,
     value::{
         binary,
+        expression::{compile, untyped},
         object::{Object, text},
     },
 };
@@ -47,14 +47,6 @@ impl Filter {
     }
 }
 
-/// On a thread of its own, since the parser needs a deep stack to refuse deep nesting.
-fn compile(expression: &str) -> Result<Program, String> {
-    let expression = expression.to_owned();
-    let parse = move || Program::compile(&expression).map_err(|errors| errors.to_string());
-    let parser = std::thread::Builder::new().stack_size(128 << 20).spawn(parse).map_err(|error| error.to_string())?;
-    parser.join().unwrap_or_else(|_| Err("the parser gave up".into()))
-}
-
 /// So that a number which came as a string compares as its column will hold it.
 fn typed(json: &str, kind: ColumnType) -> Value {
     let whole = text(json);
@@ -66,22 +58,4 @@ fn typed(json: &str, kind: ColumnType) -> Value {
         _ => Some(whole.as_ref().into()),
     };
     value.unwrap_or_else(|| untyped(json))
-}
-
-fn untyped(json: &str) -> Value {
-    fn convert(json: Json) -> Value {
-        match json {
-            Json::Null => Value::Null,
-            Json::Bool(truth) => Value::Bool(truth),
-            Json::Number(number) => {
-                number.as_i64().map_or_else(|| Value::Float(number.as_f64().unwrap_or(f64::NAN)), Value::Int)
-            }
-            Json::String(text) => text.into(),
-            Json::Array(items) => items.into_iter().map(convert).collect::<Vec<_>>().into(),
-            Json::Object(fields) => {
-                fields.into_iter().map(|(key, value)| (key, convert(value))).collect::<HashMap<_, _>>().into()
-            }
-        }
-    }
-    convert(serde_json::from_str(json).unwrap_or_default())
 }

@@ -7,12 +7,12 @@ use std::{
 
 use anyhow::Context;
 use rdkafka::{
-    ClientConfig, ClientContext, Statistics, bindings as native,
+    ClientContext, Statistics, bindings as native,
     consumer::{Consumer as _, ConsumerContext, StreamConsumer},
     error::{KafkaError, RDKafkaErrorCode},
 };
 
-use crate::{api::KafkaSource, ingest::puller::Puller};
+use crate::{api::KafkaSource, ingest::puller::Puller, kafka};
 
 const DESCRIBE_TIMEOUT_MS: i32 = 10_000;
 
@@ -45,7 +45,6 @@ impl ClientContext for Observer {
 }
 
 pub fn connect(puller: &Arc<Puller>, source: &KafkaSource, namespace: &str) -> anyhow::Result<Consumer> {
-    let mut config = ClientConfig::new();
     let defaults = [
         ("auto.offset.reset", "earliest"),
         ("partition.assignment.strategy", "cooperative-sticky"),
@@ -56,30 +55,16 @@ pub fn connect(puller: &Arc<Puller>, source: &KafkaSource, namespace: &str) -> a
         ("fetch.queue.backoff.ms", "10"),
         ("topic.metadata.refresh.interval.ms", "30000"),
     ];
-    defaults.into_iter().for_each(|(name, value)| _ = config.set(name, value));
-    source.properties.iter().for_each(|(name, value)| _ = config.set(name, value));
-    let protocol =
-        format!("{}{}", if source.sasl.is_some() { "sasl_" } else { "" }, if source.tls { "ssl" } else { "plaintext" });
+    let mut config = kafka::config(&source.cluster, &defaults, |key| puller.secret(key))?;
     config
-        .set("bootstrap.servers", source.brokers.join(","))
         .set(
             "group.id",
             source.group.clone().unwrap_or_else(|| format!("tenantry.{namespace}.{}", puller.pipeline.name)),
         )
-        .set("security.protocol", protocol)
         .set("statistics.interval.ms", "1000")
         // Kafka is told only of offsets whose rows are committed.
         .set("enable.auto.commit", "true")
         .set("enable.auto.offset.store", "false");
-    if let Some(mechanism) = source.sasl {
-        config.set("sasl.mechanism", serde_json::json!(mechanism).as_str().unwrap_or_default());
-        config
-            .set("sasl.username", puller.required_secret("username")?)
-            .set("sasl.password", puller.required_secret("password")?);
-    }
-    for (key, setting) in [("ca.crt", "ssl.ca.pem"), ("tls.crt", "ssl.certificate.pem"), ("tls.key", "ssl.key.pem")] {
-        puller.secret(key).map(|pem| config.set(setting, pem));
-    }
     let consumer: Consumer =
         config.create_with_context(Observer(puller.clone())).context("the Kafka settings are refused")?;
     consumer.subscribe(&source.topics.iter().map(String::as_str).collect::<Vec<_>>())?;

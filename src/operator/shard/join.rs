@@ -18,7 +18,7 @@ use crate::{
     store::{
         Address, Database, Session, disk, install,
         members::{self, Member},
-        recovery, requirements, tables,
+        recovery, requirements, rules, tables,
     },
 };
 
@@ -83,6 +83,9 @@ pub async fn join(
         return Ok(current);
     }
     copy_tables(&roster, &database).await;
+    if let Some(peer) = roster.databases().first() {
+        _ = async { rules::copy(&peer.session().await?, &db).await }.await;
+    }
     let peers = roster.databases().into_iter().filter(|peer| peer.shard != name);
     recovery::settle_rivals(&peers.chain([database.clone()]).collect::<Vec<_>>()).await?;
     // Before it can be given a tenant, so that no shard is ever the only one to know of it.

@@ -23,7 +23,7 @@ use super::{
 use crate::{
     api::{ByteSize, Shard, ShardRole, ShardStatus, TenantSpec},
     routing::Whereabouts,
-    store::{HOME, deliveries, disk, install, ownership, publications, queries, requirements},
+    store::{HOME, deliveries, disk, install, ownership, publications, queries, requirements, rules},
 };
 
 const REST: Duration = Duration::from_secs(10);
@@ -78,6 +78,10 @@ async fn serve(context: &Arc<Context>, shard: &Shard, status: &mut ShardStatus) 
     tidy(&connected).await?;
     let query_names: Vec<_> = context.caches.queries.list(namespace).iter().map(|query| query.name_any()).collect();
     queries::keep_only(&connected.database.session().await?, &query_names).await?;
+    // Without a Fleet no upkeep would empty the inbox.
+    let rules = context.caches.rules.list(namespace).into_iter().filter(|_| context.fleet(namespace).is_some());
+    rules::keep_only(&connected.database.session().await?, &rules.map(|rule| rule.name_any()).collect::<Vec<_>>())
+        .await?;
     let (holdings, bytes) = take_stock(&connected).await?;
     status.tenants = Some(holdings.active + holdings.retained);
     status.size = Some(ByteSize(bytes).rounded().to_string());

@@ -92,6 +92,20 @@ BEGIN
     DELETE FROM tenantry.touched WHERE table_name = parent AND starts = start_seconds;
 END $$;
 
+-- Lifts the seals of work that was cut short or given up. All such work begins with a new one.
+CREATE FUNCTION tenantry.unseal_all() RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '250ms' AS $$
+DECLARE
+    child regclass;
+BEGIN
+    FOR child IN SELECT tgrelid FROM pg_trigger WHERE tgname = 'seal' AND tgenabled <> 'D' AND tgfoid = 'tenantry.touch'::regproc LOOP
+        EXECUTE format('ALTER TABLE %s DISABLE TRIGGER seal', child);
+    END LOOP;
+    DELETE FROM tenantry.touched;
+EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+    -- The next round tries again.
+END $$;
+
 -- Takes the table from everyone, for a moment. Whoever comes meanwhile waits for the timeout at most.
 -- With `insist`, tenants' transactions that have held it for over a second are ended first.
 CREATE FUNCTION tenantry.take_table(parent text, insist boolean) RETURNS boolean
@@ -205,7 +219,7 @@ GRANT EXECUTE ON FUNCTION tenantry.disk_usage TO {workers};
 GRANT SELECT ON tenantry.archives, tenantry.erasures TO {movers};
 
 GRANT USAGE ON SCHEMA public, tenantry TO {upkeep};
-GRANT EXECUTE ON FUNCTION tenantry.settled, tenantry.is_in_move, tenantry.partition_bytes, tenantry.seal,
+GRANT EXECUTE ON FUNCTION tenantry.settled, tenantry.is_in_move, tenantry.partition_bytes, tenantry.seal, tenantry.unseal_all,
     tenantry.discard_sorted_copy, tenantry.make_sorted_copy, tenantry.swap_in_sorted_copy, tenantry.drop_partitions,
     tenantry.ensure_partition, tenantry.disk_usage TO {upkeep};
 GRANT SELECT ON tenantry.shard, tenantry.members, tenantry.ownership, tenantry.tables, tenantry.partitions TO {upkeep};

@@ -467,7 +467,7 @@ spec:
                           type: string
                         description: >-
                           More settings for librdkafka, such as `auto.offset.reset`, which is `earliest`
-                          here.
+                          for a source.
                         type: object
                       sasl:
                         description: How to log in, with the Secret's `username` and `password`.

@@ -1,0 +1,116 @@
+//! AlertRule: checked against the real tables, then given to every shard, where workers and upkeep find it.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use base64::prelude::*;
+use jiff::{SignedDuration, Timestamp};
+use kube::{
+    ResourceExt,
+    core::{Selector, SelectorExt},
+    runtime::controller::Action,
+};
+
+use super::{
+    cache::{is_deleting, namespace_of},
+    context::Context,
+    names,
+    problem::{Problem, Result},
+    roster::waiting_for,
+    status::{self, Ready, Reported},
+};
+use crate::{
+    api::{AlertRule, AlertRuleStatus, Receiver},
+    rules::{Rule, Target},
+    store::{Database, alerts, outbox, reports, rules, tables},
+    upkeep,
+};
+
+const REST: Duration = Duration::from_secs(10);
+const OVERDUE: SignedDuration = SignedDuration::from_secs(10);
+const SIGNING_KEY: &str = "signingKey";
+
+pub async fn reconcile(rule: Arc<AlertRule>, context: Arc<Context>) -> Action {
+    if is_deleting(&*rule) {
+        return Action::await_change();
+    }
+    let mut status = rule.status();
+    let outcome = serve(&context, &rule, &mut status).await;
+    context.conclude(&*rule, status, outcome, REST).await
+}
+
+fn invalid(cause: String) -> Problem {
+    Problem::fault("InvalidRule", cause)
+}
+
+async fn serve(context: &Context, resource: &AlertRule, status: &mut AlertRuleStatus) -> Result<Ready> {
+    let (namespace, name) = (namespace_of(resource), resource.name_any());
+    let databases = context.roster(namespace).databases();
+    let first = databases.first().ok_or_else(|| Problem::progress("NoShard", "waiting for a Shard to be ready"))?;
+    let tables = tables::list(&first.session().await?).await?;
+    let rule =
+        Rule { tenants: tenants(context, resource)?, ..Rule::new(&name, &resource.spec, &tables).map_err(invalid)? };
+    let targets = targets(context, resource).await?;
+    if context.fleet(namespace).is_none() {
+        return Err(Problem::fault("NoFleet", "alerts need a Fleet, which runs upkeep"));
+    }
+    for database in &databases {
+        rules::put(&database.session().await?, &rule, &targets).await?;
+    }
+    let delivering = assess(&databases, &name, status).await;
+    let generation = resource.metadata.generation.unwrap_or_default();
+    status::set_condition(&mut status.conditions, "Delivering", &delivering, generation, status::now());
+    if let Some(shard) = context.missing_shards(namespace)?.first() {
+        return Err(waiting_for(shard));
+    }
+    let whom = rule.tenants.map_or("every tenant".into(), |tenants| format!("{} tenants", tenants.len()));
+    Ok(Ready("Watching", format!("it watches {} for {whom}", resource.spec.pipeline)))
+}
+
+fn tenants(context: &Context, rule: &AlertRule) -> Result<Option<BTreeSet<String>>> {
+    let Some(selector) = rule.spec.tenant_selector.clone() else { return Ok(None) };
+    let selector = Selector::try_from(selector).map_err(|error| invalid(format!("tenantSelector: {error}")))?;
+    let all = context.caches.tenants.list(namespace_of(rule));
+    Ok(Some(all.iter().filter(|tenant| selector.matches(tenant.labels())).map(|tenant| tenant.id()).collect()))
+}
+
+async fn targets(context: &Context, rule: &AlertRule) -> Result<Vec<Target>> {
+    let mut targets = Vec::new();
+    for (index, receiver) in rule.spec.notify.iter().enumerate() {
+        let mut secret = match receiver.secret() {
+            Some(name) => context.users_secret(namespace_of(rule), name).await?,
+            None => Default::default(),
+        };
+        if matches!(receiver, Receiver::Webhook(_)) && !secret.contains_key(SIGNING_KEY) {
+            secret.insert(SIGNING_KEY.into(), signing_key(context, rule).await?);
+        }
+        let target = Target { receiver: receiver.clone(), secret };
+        upkeep::check_receiver(&target)
+            .map_err(|error| invalid(format!("notify[{index}].{}: {error:#}", receiver.kind())))?;
+        targets.push(target);
+    }
+    Ok(targets)
+}
+
+async fn signing_key(context: &Context, rule: &AlertRule) -> Result<String> {
+    let (children, name) = (context.children_of(rule), names::alert_secret(&rule.name_any()));
+    let fresh = || format!("whsec_{}", BASE64_STANDARD.encode(rand::random::<[u8; 24]>()));
+    let secret = children.secret(&name, |data| _ = data.entry(SIGNING_KEY.into()).or_insert_with(fresh)).await?;
+    Ok(secret[SIGNING_KEY].trim().into())
+}
+
+async fn assess(databases: &[Database], rule: &str, status: &mut AlertRuleStatus) -> Result<Ready> {
+    let (mut firing, mut undelivered, mut trouble) = (0, 0, None);
+    for database in databases {
+        let db = database.session().await?;
+        firing += alerts::count_firing(&db, rule).await?;
+        undelivered += outbox::count_overdue(&db, rule, Timestamp::now() - OVERDUE).await?;
+        trouble = trouble.or(reports::last_trouble(&db, &reports::receivers_of(rule)).await?);
+    }
+    (status.firing, status.undelivered) = (Some(firing), Some(undelivered));
+    match undelivered {
+        0 => Ok(Ready("Delivering", "no notice is overdue".into())),
+        _ => {
+            Err(Problem::fault("ReceiverFailing", trouble.unwrap_or("notices are overdue; see the upkeep pod".into())))
+        }
+    }
+}

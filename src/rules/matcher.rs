@@ -1,0 +1,208 @@
+//! Finds the stored rows of one table that its rules are about.
+
+use std::{cell::LazyCell, collections::BTreeMap, sync::Arc};
+
+use cel::{Program, Value};
+
+use super::{
+    Event, Logic, Mark, Marks, Rule,
+    condition::{self, SHARED_STEPS},
+    event::{Field, Scalar},
+    shortcut::{Answer, Shortcut},
+};
+use crate::{api::ColumnType, schema::Table, value::expression::untyped};
+
+/// Bounds one row of the inbox.
+const MOST_MARKS: usize = 500;
+
+/// What a rule asks of one event. A sequence has two.
+struct Stage {
+    rule: Arc<Rule>,
+    is_second: bool,
+    condition: Option<(Shortcut, Program)>,
+    lookup: Option<Program>,
+    key: Vec<Field>,
+    value: Option<Field>,
+}
+
+#[derive(Default)]
+pub struct Matcher {
+    layout: Vec<(String, ColumnType)>,
+    /// The fields that the shortcuts read.
+    fields: Vec<Field>,
+    stages: Vec<Stage>,
+}
+
+pub struct Scan<'a> {
+    stages: &'a [Stage],
+    /// Only those that some stage matched.
+    events: Vec<Event<'a>>,
+    /// For each stage, its events and its remaining budget.
+    matches: Vec<(Vec<usize>, i64)>,
+    /// By rule: on how many events it failed, and one cause.
+    pub failures: BTreeMap<&'a str, (u64, String)>,
+}
+
+impl Matcher {
+    pub fn new(rules: &[Arc<Rule>], table: &Table) -> Result<Self, String> {
+        let layout = table.all_columns().into_iter().map(|(name, kind)| (name.into(), kind)).collect();
+        let mut matcher = Self { layout, ..Self::default() };
+        for rule in rules {
+            let (spec, is_ours) = (&rule.spec, |pipeline: &str| Table::name_of(pipeline) == table.name);
+            if is_ours(&spec.pipeline) {
+                let lookup =
+                    spec.lookup.as_ref().map(|lookup| condition::parse(&lookup.condition, &["row"])).transpose()?;
+                let value = Logic::of(spec)?.column.map(|column| Field::named(&column, &matcher.layout));
+                let stage = matcher.stage(rule, spec.condition.as_deref(), &spec.group_by)?;
+                matcher.stages.push(Stage { lookup, value, ..stage });
+            }
+            if let Some(second) =
+                spec.followed_by.as_ref().filter(|second| is_ours(second.pipeline.as_ref().unwrap_or(&spec.pipeline)))
+            {
+                let stage = matcher.stage(
+                    rule,
+                    second.condition.as_deref(),
+                    second.group_by.as_ref().unwrap_or(&spec.group_by),
+                )?;
+                matcher.stages.push(Stage { is_second: true, ..stage });
+            }
+        }
+        Ok(matcher)
+    }
+
+    fn stage(&mut self, rule: &Arc<Rule>, source: Option<&str>, key: &[String]) -> Result<Stage, String> {
+        let mut place = |name: &str| {
+            let field = Field::named(name, &self.layout);
+            self.fields.iter().position(|known| *known == field).unwrap_or_else(|| {
+                self.fields.push(field);
+                self.fields.len() - 1
+            })
+        };
+        let program = source.map(|source| condition::parse(source, &["event"])).transpose()?;
+        let condition = program.map(|program| (Shortcut::of(&program.expression().expr, &mut place), program));
+        let key = key.iter().map(|name| Field::named(name, &self.layout)).collect();
+        Ok(Stage { rule: rule.clone(), is_second: false, condition, lookup: None, key, value: None })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.stages.is_empty()
+    }
+
+    /// `tuples` are rows in COPY's binary form.
+    pub fn scan<'a>(&'a self, tuples: impl Iterator<Item = &'a [u8]>) -> Scan<'a> {
+        let matches = vec![(Vec::new(), SHARED_STEPS); self.stages.len()];
+        let mut scan = Scan { stages: &self.stages, events: Vec::new(), matches, failures: BTreeMap::new() };
+        let mut scalars = Vec::new();
+        for event in tuples.map(|tuple| Event::new(&self.layout, tuple)) {
+            scalars.clear();
+            scalars.extend(self.fields.iter().map(|field| event.scalar(field)));
+            if scan.test(&event, &scalars) {
+                scan.events.push(event);
+            }
+        }
+        scan
+    }
+}
+
+impl<'a> Scan<'a> {
+    fn test(&mut self, event: &Event<'_>, scalars: &[Scalar<'_>]) -> bool {
+        let (variable, tenant, mut is_matched) =
+            (LazyCell::new(|| Value::from(event.variable())), event.tenant(), false);
+        for (stage, (events, steps)) in self.stages.iter().zip(&mut self.matches) {
+            let answer = stage.condition.as_ref().map_or(Answer::Yes, |(shortcut, _)| shortcut.answer(scalars));
+            if matches!(answer, Answer::No | Answer::Null)
+                || stage.rule.tenants.as_ref().is_some_and(|all| !all.contains(tenant))
+            {
+                continue;
+            }
+            let verdict = match stage.condition.as_ref().filter(|_| answer == Answer::Unknown) {
+                Some((_, program)) => condition::holds(program, &[("event", &variable)], steps),
+                None => Ok(true),
+            };
+            if settle(verdict, &stage.rule, &mut self.failures) {
+                events.push(self.events.len());
+                is_matched = true;
+            }
+        }
+        is_matched
+    }
+
+    /// The stages whose matches await `confirm`.
+    pub fn lookups(&self) -> Vec<usize> {
+        (0..self.stages.len())
+            .filter(|stage| self.stages[*stage].lookup.is_some() && !self.matches[*stage].0.is_empty())
+            .collect()
+    }
+
+    pub fn candidates(&self, stage: usize) -> (&'a Rule, Vec<&Event<'a>>) {
+        (&self.stages[stage].rule, self.matches[stage].0.iter().map(|event| &self.events[*event]).collect())
+    }
+
+    /// Keeps the candidates that pass the lookup's test, given each one's row as JSON.
+    pub fn confirm(&mut self, stage: usize, rows: Result<Vec<Option<String>>, String>) {
+        let (Stage { rule, lookup, .. }, (events, steps)) = (&self.stages[stage], &mut self.matches[stage]);
+        let (Some(program), mut places) = (lookup, 0..) else { return };
+        let needs_event = program.references().has_variable("event");
+        events.retain(|event| {
+            let verdict = rows.as_ref().map_err(String::clone).and_then(|rows| {
+                let row = places.next().and_then(|place| rows.get(place)?.as_deref());
+                let event = if needs_event { self.events[*event].variable().into() } else { Value::Null };
+                let verdict =
+                    condition::holds(program, &[("event", &event), ("row", &row.map_or(Value::Null, untyped))], steps);
+                // A test of a row that isn't there is simply not passed.
+                if row.is_none() { verdict.or(Ok(false)) } else { verdict }
+            });
+            settle(verdict, rule, &mut self.failures)
+        });
+    }
+
+    /// Each with its tenant. Events of one tenant that were scanned together stay together.
+    pub fn marks(&self) -> Vec<(&'a str, Marks)> {
+        let pairs = self
+            .matches
+            .iter()
+            .enumerate()
+            .flat_map(|(stage, (events, _))| events.iter().map(move |event| (*event, stage)));
+        let (mut pairs, mut all): (Vec<_>, Vec<(&str, Marks)>) = (pairs.collect(), Vec::new());
+        pairs.sort_unstable();
+        for matches in pairs.chunk_by(|a, b| a.0 == b.0) {
+            let event = &self.events[matches[0].0];
+            if all.last().is_none_or(|(tenant, marks)| *tenant != event.tenant() || marks.marks.len() >= MOST_MARKS) {
+                all.push((event.tenant(), Marks::default()));
+            }
+            let Some((_, Marks { marks, events })) = all.last_mut() else { continue };
+            marks.extend(matches.iter().filter_map(|(_, stage)| self.stages[*stage].mark(event, events.len())));
+            events.push(event.sample());
+        }
+        all.retain(|(_, marks)| !marks.marks.is_empty());
+        all
+    }
+}
+
+impl Stage {
+    /// None if the column to measure is null.
+    fn mark(&self, event: &Event<'_>, place: usize) -> Option<Mark> {
+        let value = match self.value.as_ref().map(|field| event.scalar(field)) {
+            None => 0.0,
+            Some(Scalar::Integer(number)) => number as f64,
+            Some(Scalar::Double(number)) => number.clamp(f64::MIN, f64::MAX),
+            Some(_) => return None,
+        };
+        let key = self.key.iter().map(|field| event.key(field)).collect();
+        Some(Mark {
+            rule: self.rule.id.clone(),
+            key,
+            time: event.time(),
+            value,
+            is_second: self.is_second,
+            event: place,
+        })
+    }
+}
+
+fn settle<'a>(verdict: Result<bool, String>, rule: &'a Rule, failures: &mut BTreeMap<&'a str, (u64, String)>) -> bool {
+    verdict.unwrap_or_else(|cause| {
+        failures.entry(&rule.name).or_insert((0, cause)).0 += 1;
+        false
+    })
+}

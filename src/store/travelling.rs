@@ -1,0 +1,18 @@
+//! Those of Tenantry's own tables whose rows belong to a tenant, and move with it.
+
+/// Each with the columns that a move verifies. The ownership row travels too, and is the move's own business.
+pub(super) const TABLES: [(&str, &str); 10] = [
+    ("archives", "table_name, day, key, batch, rows"),
+    ("erasures", "id, request, counts, trouble, finished"),
+    ("deliveries", "stream, first, last, own_before, expires"),
+    ("dead_letters", "time, id, pipeline, claimed_tenant, reason, detail, position, stream, sequence, body"),
+    ("alert_inbox", "seen, id, marks"),
+    ("alert_groups", "id, rule, due, firing, state"),
+    ("alerts", "id, rule, group_values, labels, value, started_at, last_at, fired_at, resolved_at, event"),
+    ("alert_notices", "position, notice"),
+    ("alert_outbox", "alert_id, receiver, position, attempts, due"),
+    (
+        "accounts",
+        "holder, active, suspended, token_hash, password_hash, verifier, connections, timeout_ms, ingest_rate",
+    ),
+];

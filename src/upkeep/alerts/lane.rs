@@ -1,0 +1,128 @@
+//! One receiver's notices from one shard. Each lane is a task, so a dead receiver holds up no other.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::{sync::Notify, time::Instant};
+
+use super::sender::Sender;
+use crate::{
+    api::Receiver,
+    rules::{Rule, Target},
+    store::{
+        Database, alerts,
+        outbox::{self, Posting},
+        reports,
+    },
+    upkeep::metrics::Metrics,
+};
+
+const AT_ONCE: usize = 16;
+const MOST_IN_A_ROUND: i64 = 256;
+const SHORTEST_REST: Duration = Duration::from_millis(250);
+const LONGEST_REST: Duration = Duration::from_secs(30);
+const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
+
+pub struct Lane {
+    pub database: Database,
+    pub name: String,
+    pub metrics: Metrics,
+}
+
+/// By kind and place, so that notices follow a receiver whose address is corrected.
+pub fn names(rule: &str, targets: &[Target]) -> Vec<String> {
+    let kinds: Vec<_> = targets.iter().map(|target| target.receiver.kind()).collect();
+    let name = |(index, kind): (usize, &&str)| {
+        format!("{rule}/{kind}-{}", kinds[..=index].iter().filter(|own| *own == kind).count())
+    };
+    kinds.iter().enumerate().map(name).collect()
+}
+
+impl Lane {
+    pub async fn run(self, target: Target, wake: Arc<Notify>) {
+        let (mut sender, mut rest, mut remind_at) = (None, SHORTEST_REST, Instant::now() + REMINDER_INTERVAL);
+        let forgets = matches!(target.receiver, Receiver::Alertmanager(_));
+        loop {
+            let is_reminder = tokio::select! {
+                biased;
+                () = tokio::time::sleep_until(remind_at), if forgets => true,
+                () = wake.notified() => false,
+            };
+            let round = async {
+                let sender = match &mut sender {
+                    Some(sender) => sender,
+                    none => none.insert(Sender::new(&target)?),
+                };
+                if is_reminder {
+                    remind_at = Instant::now() + REMINDER_INTERVAL;
+                    return self.remind(sender).await;
+                }
+                // While the receiver is failing, a few notices are enough to find out that it is back.
+                let mut most = if rest > SHORTEST_REST { AT_ONCE as i64 } else { MOST_IN_A_ROUND };
+                while self.deliver(sender, most).await? {
+                    (rest, most) = (SHORTEST_REST, MOST_IN_A_ROUND);
+                }
+                Ok(())
+            };
+            if let Err(error) = round.await {
+                self.complain(&format!("{error:#}")).await;
+                tokio::time::sleep(rest).await;
+                rest = (rest * 2).min(LONGEST_REST);
+            }
+        }
+    }
+
+    /// False if nothing was due. An error if nothing got through.
+    async fn deliver(&self, sender: &Sender, most: i64) -> anyhow::Result<bool> {
+        let postings = outbox::next(&self.database.session().await?, &self.name, most).await?;
+        let (mut outcomes, mut failure) = (Vec::new(), None);
+        for some in postings.chunks(AT_ONCE) {
+            let sent =
+                futures::future::join_all(some.iter().map(|posting| sender.send(&posting.notice, posting.position)))
+                    .await;
+            let is_down = sent.iter().all(Result::is_err);
+            for (posting, sent) in some.iter().zip(sent) {
+                self.metrics.delivered(sent.is_ok());
+                outcomes.push((posting, sent.is_ok()));
+                failure = sent.err().or(failure);
+            }
+            if is_down {
+                break;
+            }
+        }
+        self.settle(&outcomes).await?;
+        match failure {
+            Some(error) if outcomes.iter().all(|(_, is_done)| !is_done) => return Err(error),
+            Some(error) => self.complain(&format!("{error:#}")).await,
+            None => {}
+        }
+        Ok(!postings.is_empty())
+    }
+
+    /// A fence is waited out for a moment. What stays unrecorded is sent again.
+    async fn settle(&self, outcomes: &[(&Posting, bool)]) -> anyhow::Result<()> {
+        for _ in 0..if outcomes.is_empty() { 0 } else { 20 } {
+            if outbox::settle(&mut self.database.session().await?, &self.name, outcomes).await? {
+                break;
+            }
+            tokio::time::sleep(Duration::from_millis(25)).await;
+        }
+        Ok(())
+    }
+
+    /// Alertmanager forgets an alert that isn't repeated.
+    async fn remind(&self, sender: &Sender) -> anyhow::Result<()> {
+        let notices = alerts::firing(&self.database.session().await?, Rule::name_in(&self.name)).await?;
+        stream::iter(notices)
+            .map(Ok)
+            .try_for_each_concurrent(AT_ONCE, |notice| async move { sender.send(&notice, 0).await })
+            .await
+    }
+
+    async fn complain(&self, cause: &str) {
+        tracing::warn!(receiver = self.name, error = cause, "can't deliver an alert");
+        let trouble = format!("{}: {cause:.500}", self.name.rsplit('/').next().unwrap_or_default());
+        let subject = reports::receivers_of(Rule::name_in(&self.name));
+        _ = async { reports::send(&self.database.session().await?, &self.name, &subject, Some(&trouble)).await }.await;
+    }
+}

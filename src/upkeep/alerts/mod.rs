@@ -1,0 +1,148 @@
+//! Turns the marks that workers leave into alerts, and delivers them. It runs beside the rest of upkeep,
+//! so a long sort delays no alert.
+//!
+//! ```text
+//! inbox ─▶ judge ─▶ alerts, notices, outbox ─▶ a lane for each receiver ─▶ webhook, Alertmanager, mail, Kafka
+//! ```
+
+mod alertmanager;
+mod judge;
+mod lane;
+mod mail;
+mod sender;
+mod webhook;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::sync::Notify;
+use tokio_util::task::AbortOnDropHandle;
+
+pub use self::sender::check;
+use self::{judge::Known, lane::Lane};
+use super::metrics::Metrics;
+use crate::{
+    routing::Router,
+    rules::{Logic, Target},
+    store::{Database, Result, Session, alerts, outbox, rules},
+};
+
+const POLL: Duration = Duration::from_millis(100);
+const POLL_WITHOUT_RULES: Duration = Duration::from_millis(500);
+const TIDY_INTERVAL: Duration = Duration::from_secs(60);
+const VACUUM_AFTER_ROWS: usize = 20_000;
+
+/// Keeps a task for each shard that is up, for ever.
+pub async fn run(router: Arc<Router>, secret: String, metrics: Metrics) {
+    let mut tasks = HashMap::new();
+    loop {
+        let shards = router.shards().0;
+        let key = |shard: &Database| serde_json::json!([shard.shard, shard.address]).to_string();
+        tasks.retain(|known, task: &mut AbortOnDropHandle<()>| {
+            !task.is_finished() && shards.iter().any(|shard| key(shard) == *known)
+        });
+        for database in shards {
+            tasks.entry(key(&database)).or_insert_with(|| {
+                let (rules, lanes, after, revision, tidied_at, taken) = Default::default();
+                let (secret, metrics) = (secret.clone(), metrics.clone());
+                AbortOnDropHandle::new(tokio::spawn(
+                    Watch { database, secret, metrics, revision, rules, lanes, after, tidied_at, taken }.run(),
+                ))
+            });
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+struct Running {
+    target: Target,
+    wake: Arc<Notify>,
+    _task: AbortOnDropHandle<()>,
+}
+
+struct Watch {
+    database: Database,
+    secret: String,
+    metrics: Metrics,
+    revision: Option<i64>,
+    /// By id.
+    rules: HashMap<String, Known>,
+    lanes: BTreeMap<String, Running>,
+    /// The tenant whose turn was last.
+    after: String,
+    tidied_at: Option<Instant>,
+    /// Rows taken from the inbox since its last vacuum.
+    taken: usize,
+}
+
+impl Watch {
+    async fn run(mut self) {
+        loop {
+            match self.turn().await {
+                Ok(true) => {}
+                Ok(false) => tokio::time::sleep(if self.rules.is_empty() { POLL_WITHOUT_RULES } else { POLL }).await,
+                Err(error) => {
+                    tracing::warn!(shard = self.database.shard, %error, "can't judge alerts");
+                    tokio::time::sleep(POLL_WITHOUT_RULES).await;
+                }
+            }
+        }
+    }
+
+    /// True if there may be more to do at once.
+    async fn turn(&mut self) -> Result<bool> {
+        let mut db = self.database.session().await?;
+        self.follow_rules(&db).await?;
+        let turn = judge::turn(&mut db, &self.secret, &self.after, &self.rules, self.revision).await?;
+        self.metrics.notices.inc_by(turn.notices as u64);
+        (self.after, self.taken) = (turn.next_after, self.taken + turn.taken);
+        let receivers: Vec<_> = self.lanes.keys().map(String::as_str).collect();
+        for receiver in outbox::waiting(&db, &receivers).await? {
+            self.lanes.get(&receiver).inspect(|lane| lane.wake.notify_one());
+        }
+        if self.taken >= VACUUM_AFTER_ROWS {
+            self.taken = 0;
+            alerts::vacuum_queues(&db).await?;
+        }
+        if self.tidied_at.is_none_or(|at| at.elapsed() > TIDY_INTERVAL) {
+            self.tidied_at = Some(Instant::now());
+            if alerts::prune(&mut db, &self.secret, &receivers).await? {
+                self.tidied_at = None;
+            }
+        }
+        Ok(turn.is_more_waiting)
+    }
+
+    async fn follow_rules(&mut self, db: &Session) -> Result<()> {
+        let revision = Some(rules::revision(db).await?);
+        if self.revision == revision {
+            return Ok(());
+        }
+        let (all, mut earlier) = (rules::with_targets(db).await?, std::mem::take(&mut self.lanes));
+        self.rules.clear();
+        for (rule, targets) in all {
+            let receivers = lane::names(&rule.name, &targets);
+            for (name, target) in receivers.iter().zip(targets) {
+                let running = earlier.remove(name).filter(|running| running.target == target).unwrap_or_else(|| {
+                    let wake = Arc::new(Notify::new());
+                    let lane =
+                        Lane { database: self.database.clone(), name: name.clone(), metrics: self.metrics.clone() };
+                    Running {
+                        _task: AbortOnDropHandle::new(tokio::spawn(lane.run(target.clone(), wake.clone()))),
+                        target,
+                        wake,
+                    }
+                });
+                self.lanes.insert(name.clone(), running);
+            }
+            if let Ok(logic) = Logic::of(&rule.spec) {
+                self.rules.insert(rule.id.clone(), Known { rule, logic, receivers });
+            }
+        }
+        self.revision = revision;
+        Ok(())
+    }
+}

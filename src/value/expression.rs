@@ -1,0 +1,33 @@
+//! CEL expressions, and JSON as their values.
+
+use std::collections::HashMap;
+
+use cel::{Program, Value};
+use serde_json::Value as Json;
+
+/// On a thread of its own, since the parser needs a deep stack to refuse deep nesting.
+pub fn compile(expression: &str) -> Result<Program, String> {
+    let expression = expression.to_owned();
+    let parse = move || Program::compile(&expression).map_err(|errors| errors.to_string());
+    let parser = std::thread::Builder::new().stack_size(128 << 20).spawn(parse).map_err(|error| error.to_string())?;
+    parser.join().unwrap_or_else(|_| Err("the parser gave up".into()))
+}
+
+pub fn untyped(json: &str) -> Value {
+    convert(serde_json::from_str(json).unwrap_or_default())
+}
+
+fn convert(json: Json) -> Value {
+    match json {
+        Json::Null => Value::Null,
+        Json::Bool(truth) => Value::Bool(truth),
+        Json::Number(number) => {
+            number.as_i64().map_or_else(|| Value::Float(number.as_f64().unwrap_or(f64::NAN)), Value::Int)
+        }
+        Json::String(text) => text.into(),
+        Json::Array(items) => items.into_iter().map(convert).collect::<Vec<_>>().into(),
+        Json::Object(fields) => {
+            fields.into_iter().map(|(key, value)| (key, convert(value))).collect::<HashMap<_, _>>().into()
+        }
+    }
+}
