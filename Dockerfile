@@ -6,7 +6,7 @@ FROM ${BUILDER} AS build
 WORKDIR /src
 COPY . .
 ARG PROFILE=release
-RUN cargo install --locked --path . --profile "$PROFILE" --root /out
+RUN cargo install --locked --path . --profile "$PROFILE" --bin tenantry --root /out
 
 FROM ${BASE}
 COPY --from=build /out/bin/ /usr/local/bin/

@@ -4,7 +4,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 BINARY := $(TARGET)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))/tenantry
 export EVENTS PIPELINE CONTEXT IMAGE
 
-.PHONY: demo up down test soak bench crds rust
+.PHONY: demo up down test test-cnpg soak bench crds rust
 .NOTPARALLEL:
 
 ifdef CONTEXT
@@ -26,10 +26,16 @@ down:
 	@e2e/cluster down
 
 test: rust
-	@e2e/tools node postgres kubernetes kafka s3 duckdb receivers
+	@e2e/tools node postgres kubernetes kafka s3 duckdb receivers postgres17
 	cargo test --locked --lib --test offline --test postgres --test sources --test upkeep --test gateway --test alerts --test faults
 	@$(MAKE) --no-print-directory up PROFILE=dev
+	@e2e/run e2e/images postgres 17
 	e2e/run cargo test --locked --offline --test cluster
+
+# On the local cluster, or with RUN="env TENANTRY_DISPOSABLE_CLUSTER=yes" on one whose Services resolve here.
+RUN ?= e2e/run
+test-cnpg: rust
+	$(RUN) cargo test --locked --test cnpg -- --nocapture
 
 soak: rust
 	@e2e/tools postgres
@@ -44,7 +50,7 @@ ifneq ($(filter gateway,$(or $(ONLY),gateway)),)
 endif
 
 crds: rust
-	cargo run --quiet -- crds crds charts/tenantry/files/crds
+	cargo run --quiet -- crds crds charts/tenantry/files/crds --reference docs/reference.md
 
 rust:
 	@command -v cargo >/dev/null || { echo "cargo is missing; install Rust 1.95 or later" >&2; exit 1; }

@@ -7,6 +7,7 @@ pub mod bucket;
 pub mod cli;
 pub mod demo;
 pub mod gateway;
+pub mod https;
 pub mod ingest;
 pub mod kafka;
 pub mod mover;

@@ -1,12 +1,39 @@
-use std::path::PathBuf;
+use std::{path::PathBuf, process::ExitCode};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tenantry::{api, cli, demo, gateway, ingest, operator, store, telemetry, upkeep};
 
 /// Multi-tenant analytics on PostgreSQL, run by a Kubernetes operator.
 #[derive(Parser)]
 #[command(version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten, next_help_heading = "Options of the commands for people")]
+    common: cli::Common,
+}
+
+#[derive(clap::Subcommand)]
 enum Command {
+    #[command(flatten)]
+    ForPeople(cli::Command),
+    #[command(flatten)]
+    Process(Process),
+    /// Plays the demo. `make demo` runs it in a pod.
+    #[command(hide = true)]
+    Demo(demo::Options),
+    /// Writes the CustomResourceDefinitions into each folder.
+    Crds {
+        #[arg(required = true)]
+        folders: Vec<PathBuf>,
+        /// Also writes their reference, in Markdown, to this file.
+        #[arg(long)]
+        reference: Option<PathBuf>,
+    },
+}
+
+#[derive(clap::Subcommand)]
+enum Process {
     /// Runs the operator.
     Operator(operator::Options),
     /// Runs one ingest worker. The operator starts these.
@@ -15,45 +42,34 @@ enum Command {
     Gateway(gateway::Options),
     /// Runs a fleet's upkeep. The operator starts it.
     Upkeep(upkeep::Options),
-    /// Lists or replays the events that a pipeline couldn't store as rows.
-    DeadLetters(cli::dead_letters::Options),
-    /// Plays the demo. `make demo` runs it in a pod.
-    #[command(hide = true)]
-    Demo(demo::Options),
-    /// Writes the CustomResourceDefinitions into each folder.
-    Crds {
-        #[arg(required = true)]
-        folders: Vec<PathBuf>,
-    },
 }
 
 #[tokio::main]
-async fn main() -> anyhow::Result<()> {
+async fn main() -> ExitCode {
     store::tls::install_provider();
-    match Command::parse() {
-        Command::Operator(options) => {
-            telemetry::start_logging();
-            operator::run(options).await
-        }
-        Command::Ingest(options) => {
-            telemetry::start_logging();
-            ingest::run(options).await
-        }
-        Command::Upkeep(options) => {
-            telemetry::start_logging();
-            upkeep::run(options).await
-        }
-        Command::Gateway(options) => {
-            telemetry::start_logging();
-            gateway::run(options).await
-        }
-        Command::DeadLetters(options) => cli::dead_letters::run(options).await,
+    let Arguments { command, common } = Arguments::parse();
+    let outcome = match command {
+        Command::ForPeople(command) => return cli::exit(cli::run(common, command, Arguments::command()).await),
+        Command::Process(process) => serve(process).await,
         Command::Demo(options) => demo::run(options).await,
-        Command::Crds { folders } => {
-            for (name, yaml) in api::crds::files()? {
-                folders.iter().try_for_each(|folder| std::fs::write(folder.join(&name), &yaml))?;
-            }
-            Ok(())
-        }
+        Command::Crds { folders, reference } => generate(&folders, reference),
+    };
+    cli::exit(outcome.map(|()| ExitCode::SUCCESS))
+}
+
+async fn serve(process: Process) -> anyhow::Result<()> {
+    telemetry::start_logging();
+    match process {
+        Process::Operator(options) => operator::run(options).await,
+        Process::Ingest(options) => ingest::run(options).await,
+        Process::Gateway(options) => gateway::run(options).await,
+        Process::Upkeep(options) => upkeep::run(options).await,
     }
+}
+
+fn generate(folders: &[PathBuf], reference: Option<PathBuf>) -> anyhow::Result<()> {
+    for (name, yaml) in api::crds::files()? {
+        folders.iter().try_for_each(|folder| std::fs::write(folder.join(&name), &yaml))?;
+    }
+    reference.map_or(Ok(()), |path| Ok(std::fs::write(path, api::reference::markdown()?)?))
 }

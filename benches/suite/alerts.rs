@@ -48,13 +48,16 @@ pub async fn run() {
     let (plain, watched) = (lab.worker("findings", COLUMNS).await, lab.worker("watched", COLUMNS).await);
     lab.table("assets", "{columns: [{name: host, type: inet}, {name: critical, type: boolean}], latest: [{name: by_host, key: [host]}]}", [0]).await;
     let assets = format!(
-        "SELECT tenantry.ensure_partition('assets', {START}, NULL, 0);
-         INSERT INTO assets SELECT 't' || 1 + n / 10000, to_timestamp({START}), '10.0.0.0'::inet + n % 10000, n % 10 = 0 FROM generate_series(0, 99999) n"
+        "INSERT INTO assets SELECT 't' || 1 + n / 10000, to_timestamp({START}), '10.0.0.0'::inet + n % 10000, n % 10 = 0 FROM generate_series(0, 99999) n"
     );
     for number in 0..100 {
         lab.rule(&format!("rule-{number}"), &rule(number, &hook.url), &key).await;
     }
+    // Upkeep has no other work, as if the day weren't over yet and the assets had always been there.
+    lab[0].sql(&format!("SELECT tenantry.ensure_partition(name, {START}, NULL, 0) FROM tenantry.tables; UPDATE tenantry.partitions SET sorted_bytes = 1e12")).await;
     let _upkeep = Upkeep::start(lab, &[]);
+    let filled = "SELECT count(*) FROM tenantry.deliveries WHERE last > 1e18";
+    until("the assets are backfilled", async || lab[0].sql(filled).await == (dataset::TENANTS - 1).to_string()).await;
     let is_idle = async || {
         lab[0].sql("SELECT EXISTS (TABLE tenantry.alert_inbox) OR EXISTS (TABLE tenantry.alert_outbox)").await == "f"
     };

@@ -8,7 +8,7 @@ image:
 # Names of pull Secrets. Each must also be in every fleet's namespace.
 imagePullSecrets: []
 
-# The image of managed shards that name none. Changing it restarts them.
+# The image of managed shards that name none. Changing it restarts them, one at a time.
 postgresImage: postgres:18
 
 # The only namespace to watch. Empty, all are, and the operator gets a ClusterRole.
@@ -24,6 +24,17 @@ logLevel: info
 crds:
   # They are upgraded with the chart, and kept when it is uninstalled.
   install: true
+
+monitoring:
+  # These two need the Prometheus operator's CRDs.
+  podMonitor: false
+  rules: false
+  # A ConfigMap that Grafana's sidecar loads.
+  dashboard: false
+  # Added to all three, for selectors.
+  labels: {}
+  # Where your copy of docs/runbook.md is served. Each alert links to its entry.
+  runbookUrl: docs/runbook.md
 
 resources:
   requests: {cpu: 100m, memory: 128Mi}

@@ -1,5 +1,5 @@
 # A PostgreSQL that you run. First:
-#   kubectl create secret generic my-postgres --from-literal uri=postgresql://USER:PASSWORD@HOST/tenantry
+#   kubectl create secret generic my-postgres --from-literal uri=postgresql://USER:PASSWORD@HOST/tenantry --from-file ca.crt
 apiVersion: tenantry.dev/v1alpha1
 kind: Shard
 metadata: {name: my-pool}

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::CustomResource;
+use kube::{CustomResource, core::Selector};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -59,6 +59,12 @@ pub struct AlertRuleSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 10))]
     pub notify: Vec<Receiver>,
+}
+
+impl AlertRuleSpec {
+    pub fn selector(&self) -> Result<Selector, String> {
+        self.tenant_selector.clone().unwrap_or_default().try_into().map_err(|error| format!("tenantSelector: {error}"))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -2,7 +2,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ByteSize, Conditions, Gateway, Limits, Managed, Period};
+use super::{AllowFrom, ByteSize, CloudNativePG, Conditions, FleetTls, Gateway, Limits, Managed, Period};
 
 /// The policy for all shards and tenants of a namespace.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -22,6 +22,10 @@ pub struct FleetSpec {
     pub tenant_limits: Limits,
     /// The query gateway, at the Service `<fleet>-gateway`, port 8080.
     pub gateway: Gateway,
+    /// The certificate of the shards, and how authorities change.
+    pub tls: FleetTls,
+    /// Narrows the NetworkPolicies of the fleet's pods.
+    pub allow_from: AllowFrom,
     /// Ids of shard databases that are lost for good. The fleet stops waiting for them, and places their tenants anew, empty.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub forget_databases: Vec<String>,
@@ -121,6 +125,9 @@ impl Default for Demote {
 pub struct DedicatedShard {
     /// As in a Shard. The volume is made larger when the tenant needs it.
     pub managed: Managed,
+    /// As in a Shard. If it is set, `managed` counts for nothing.
+    #[serde(rename = "cloudNativePG", skip_serializing_if = "Option::is_none")]
+    pub cloud_native_pg: Option<CloudNativePG>,
 }
 
 /// What the operator last saw.

@@ -1,7 +1,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Resources, SecretRef};
+use super::{Https, Resources, SecretRef};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -18,6 +18,9 @@ pub struct Gateway {
     /// Accepts JSON Web Tokens, beside tenants' own tokens.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub jwt: Option<Jwt>,
+    /// Speaks HTTPS on the same port. `{}` turns it on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tls: Option<Https>,
     /// The origins that browsers may call from, such as `https://app.example.com`, or `*`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(inner(regex(pattern = r"^(\*|https?://[-.:a-z0-9]+)$")))]
@@ -26,7 +29,14 @@ pub struct Gateway {
 
 impl Default for Gateway {
     fn default() -> Self {
-        Self { replicas: 1, resources: None, connections_per_shard: 12, jwt: None, allowed_origins: Vec::new() }
+        Self {
+            replicas: 1,
+            resources: None,
+            connections_per_shard: 12,
+            jwt: None,
+            tls: None,
+            allowed_origins: Vec::new(),
+        }
     }
 }
 

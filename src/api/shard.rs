@@ -17,8 +17,8 @@ use super::{ByteSize, Conditions, DeletionPolicy, Period};
 #[kube(printcolumn(name = "Used %", type_ = "integer", json_path = ".status.usedPercent"))]
 #[serde(rename_all = "camelCase", default)]
 #[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "!(has(self.managed) && has(self.external))", "message": "set managed or external, not both"},
-    {"rule": "has(self.external) == has(oldSelf.external)", "message": "a shard can't change between managed and external; add a new one and drain this one"},
+    {"rule": "[has(self.managed), has(self.external), has(self.cloudNativePG)].filter(set, set).size() <= 1", "message": "set one of managed, external and cloudNativePG, not both"},
+    {"rule": "has(self.external) == has(oldSelf.external) && has(self.cloudNativePG) == has(oldSelf.cloudNativePG)", "message": "a shard can't change between managed, external and cloudNativePG; add a new one and drain this one"},
 ]))]
 pub struct ShardSpec {
     /// `Pooled` shards are shared and take new tenants. A `Dedicated` one is for a single tenant.
@@ -29,22 +29,26 @@ pub struct ShardSpec {
     /// You run PostgreSQL, and the operator uses one database in it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub external: Option<External>,
+    /// CloudNativePG runs PostgreSQL, with failover and backups. Any field of its Cluster's spec may be set here.
+    #[serde(rename = "cloudNativePG", skip_serializing_if = "Option::is_none")]
+    pub cloud_native_pg: Option<CloudNativePG>,
     /// Take no new tenants.
     pub unschedulable: bool,
     /// Take no new tenants, and move the present ones off.
     pub drain: bool,
-    /// `Delete` removes a managed shard's volume and Secret with it. `Retain` keeps them for a later Shard of this name.
+    /// `Delete` removes a managed shard's volume and Secret, or its CloudNativePG Cluster, with it. `Retain` keeps them for a later Shard of this name.
     pub deletion_policy: DeletionPolicy,
 }
 
 impl ShardSpec {
     pub fn capacity(&self) -> Option<u64> {
-        self.managed().map(|managed| managed.storage.size.0)
+        let cloudnative = self.cloud_native_pg.as_ref().map(|cluster| cluster.storage.size.0);
+        cloudnative.or(self.managed().map(|managed| managed.storage.size.0))
     }
 
-    /// The managed settings, unless the shard is external.
+    /// The managed settings, unless someone else runs the server.
     pub fn managed(&self) -> Option<Managed> {
-        self.external.is_none().then(|| self.managed.clone().unwrap_or_default())
+        (self.external.is_none() && self.cloud_native_pg.is_none()).then(|| self.managed.clone().unwrap_or_default())
     }
 }
 
@@ -157,9 +161,33 @@ pub struct Scheduling {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CloudNativePG {
+    /// The primary and its standbys. With three or more, every acknowledged event is on a standby too.
+    #[serde(default = "three")]
+    #[schemars(range(min = 1))]
+    pub instances: u32,
+    /// Each instance's volume.
+    pub storage: ClusterStorage,
+    #[serde(flatten)]
+    pub rest: BTreeMap<String, serde_json::Value>,
+}
+
+fn three() -> u32 {
+    3
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ClusterStorage {
+    /// The volume's size.
+    pub size: ByteSize,
+    #[serde(flatten)]
+    pub rest: BTreeMap<String, serde_json::Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct External {
-    /// A Secret in this namespace whose key `uri` is an administrator's `postgresql://` URI.
+    /// A Secret in this namespace whose key `uri` is an administrator's `postgresql://` URI. The server is verified against its key `ca.crt`, or the public authorities, unless the URI has another `sslmode`.
     pub secret_ref: SecretRef,
 }
 

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Period, SecretRef};
+use super::{Https, Period, SecretRef};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [
@@ -26,6 +26,10 @@ impl Source {
         self.kafka.is_none() && self.s3.is_none()
     }
 
+    pub fn tls(&self) -> Option<&Https> {
+        self.http.as_ref()?.tls.as_ref()
+    }
+
     pub fn secret(&self) -> Option<&str> {
         let of_kafka = self.kafka.as_ref().and_then(|kafka| kafka.cluster.secret_ref.as_ref());
         of_kafka.or(self.s3.as_ref().and_then(|s3| s3.bucket.secret_ref.as_ref())).map(|secret| secret.name.as_str())
@@ -33,7 +37,11 @@ impl Source {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct HttpSource {}
+pub struct HttpSource {
+    /// Speaks HTTPS on the same port. `{}` turns it on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tls: Option<Https>,
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

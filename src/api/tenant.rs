@@ -2,7 +2,7 @@ use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Conditions, DeletionPolicy, Period};
+use super::{Conditions, DeletionPolicy, Period, SecretRef};
 
 /// Who the tenant is and where it may live. Every field is optional.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -28,6 +28,9 @@ pub struct TenantSpec {
     /// Overrides the Fleet's `tenantLimits`, field by field.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limits: Option<Limits>,
+    /// Your own Secret with any of `token`, `password`, `secondToken` and `secondPassword`. They are copied into Secret `<name>-tenant`, and the rest are generated.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credentials_secret_ref: Option<SecretRef>,
     /// `Delete` removes the tenant's rows with this resource. `Retain` keeps them.
     pub deletion_policy: DeletionPolicy,
     /// Takes over the rows that an earlier Tenant with this id left behind.

@@ -5,24 +5,18 @@ use std::io::Write;
 use anyhow::Context;
 use http::{Method, Request};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Secret;
-use kube::Api;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
-use super::Cluster;
-use crate::{api::Period, ingest::TOKEN_HEADER, operator::names};
-
-#[derive(clap::Args)]
-pub struct Options {
-    #[command(flatten)]
-    cluster: Cluster,
-    #[command(subcommand)]
-    action: Action,
-}
+use super::session::{Session, row};
+use crate::{
+    api::{IngestPipeline, Period},
+    ingest::TOKEN_HEADER,
+    operator::names,
+};
 
 #[derive(clap::Subcommand)]
-enum Action {
+pub enum Action {
     /// Prints the newest, a JSON object on each line.
     List {
         #[command(flatten)]
@@ -35,7 +29,7 @@ enum Action {
 }
 
 #[derive(clap::Args)]
-struct Selection {
+pub struct Selection {
     /// The IngestPipeline's name.
     pipeline: String,
     /// Only those of the tenant with this id.
@@ -49,35 +43,34 @@ struct Selection {
     since: Option<Period>,
 }
 
-pub async fn run(Options { cluster, action }: Options) -> anyhow::Result<()> {
+pub async fn run(session: &Session, action: Action) -> anyhow::Result<()> {
     let mut out = std::io::stdout();
     match action {
         Action::List { selection, limit } => {
-            let answer = ask(&cluster, Method::GET, &format!("?limit={limit}"), &selection).await?;
+            let answer = ask(session, Method::GET, &format!("?limit={limit}"), &selection).await?;
             // A reader that has had enough, such as head, is no error.
             _ = answer["deadLetters"].as_array().into_iter().flatten().try_for_each(|letter| writeln!(out, "{letter}"));
         }
         Action::Replay(selection) => {
-            let answer = ask(&cluster, Method::POST, "/replay?", &selection).await?;
-            writeln!(out, "{} replayed, {} left", answer["replayed"], answer["left"])?;
+            let answer = ask(session, Method::POST, "/replay?", &selection).await?;
+            session.print(&answer, &[row([&format!("{} replayed, {} left", answer["replayed"], answer["left"])])])?;
         }
     }
     Ok(())
 }
 
-async fn ask(cluster: &Cluster, method: Method, tail: &str, selection: &Selection) -> anyhow::Result<Value> {
-    let (client, pipeline) = (cluster.client().await?, &selection.pipeline);
-    let (namespace, service) = (client.default_namespace(), names::ingest(pipeline));
-    let secret = Api::<Secret>::default_namespaced(client.clone()).get_opt(&service).await?;
-    let token = secret.and_then(|secret| secret.data?.remove("token"));
-    let token = token.with_context(|| format!("namespace {namespace} has no running IngestPipeline {pipeline}"))?;
+async fn ask(session: &Session, method: Method, tail: &str, selection: &Selection) -> anyhow::Result<Value> {
+    let (client, pipeline) = (&session.client, &selection.pipeline);
+    let (namespace, service) = (session.namespace(), names::ingest(pipeline));
+    let scheme = session.get::<IngestPipeline>(pipeline).await?.spec.source.tls().map_or("http", |_| "https");
+    let token = session.secret(&service).await?.remove("token").unwrap_or_default();
     let since =
         selection.since.map(|since| Timestamp::now().checked_sub(since.0)).transpose()?.map(|since| since.to_string());
-    let mut url = format!("/api/v1/namespaces/{namespace}/services/{service}:8080/proxy/v1/dead-letters{tail}");
+    let mut url =
+        format!("/api/v1/namespaces/{namespace}/services/{scheme}:{service}:8080/proxy/v1/dead-letters{tail}");
     for (name, value) in [("tenant", &selection.tenant), ("reason", &selection.reason), ("since", &since)] {
         url.extend(value.iter().map(|value| format!("&{name}={}", utf8_percent_encode(value, NON_ALPHANUMERIC))));
     }
-    let request =
-        Request::builder().method(method).uri(url).header(TOKEN_HEADER, token.0.trim_ascii()).body(Vec::new())?;
+    let request = Request::builder().method(method).uri(url).header(TOKEN_HEADER, token.trim()).body(Vec::new())?;
     client.request(request).await.with_context(|| format!("asking the workers of {pipeline}"))
 }

@@ -1,31 +1,120 @@
-//! Commands for people. They go through the Kubernetes API, so they work from outside the cluster.
+//! Commands for people, as `kubectl tenantry` or `tenantry`. They go through the Kubernetes API, so they
+//! work from outside the cluster.
 
-pub mod dead_letters;
+mod alert;
+mod dead_letters;
+mod erase;
+mod explain;
+mod moves;
+mod psql;
+mod session;
+mod status;
+mod tunnel;
 
-use anyhow::Context;
-use kube::{Client, Config, config::KubeConfigOptions};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use self::session::Session;
 
 #[derive(clap::Args)]
-pub struct Cluster {
+pub struct Common {
     /// The fleet's namespace. Unset, it is the context's.
     #[arg(short, long, global = true)]
     namespace: Option<String>,
     /// The kubeconfig context to use.
     #[arg(long, global = true)]
     context: Option<String>,
+    /// The kubeconfig file to use.
+    #[arg(long, global = true)]
+    kubeconfig: Option<std::path::PathBuf>,
+    /// For programs.
+    #[arg(short, long, global = true, value_parser = ["json"])]
+    output: Option<String>,
 }
 
-impl Cluster {
-    async fn client(&self) -> anyhow::Result<Client> {
-        let mut config = match &self.context {
-            None => Config::infer().await.context("finding a cluster")?,
-            context => {
-                Config::from_kubeconfig(&KubeConfigOptions { context: context.clone(), ..Default::default() }).await?
-            }
-        };
-        config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
-        // A replay answers only when it is done.
-        config.read_timeout = None;
-        Ok(Client::try_from(config)?)
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Shows the fleet: its shards, pipelines and moves, and all that isn't ready.
+    Status,
+    /// Shows the tenants with the most scan load, and follows it on a terminal.
+    Top(status::Top),
+    /// Says why a tenant is where it is.
+    Explain {
+        /// The Tenant's name.
+        tenant: String,
+    },
+    /// Moves a tenant, and shows the progress.
+    Migrate(moves::Migrate),
+    /// Cancels a move, unless it has cut over.
+    Cancel {
+        /// The name of a TenantMigration, or of the Tenant that is moving.
+        name: String,
+    },
+    /// Moves every tenant off a shard.
+    Drain(moves::Drain),
+    /// Runs psql as a tenant, or as a shard's administrator.
+    Psql(psql::Options),
+    /// Lists or replays the events that a pipeline couldn't store as rows.
+    #[command(subcommand)]
+    DeadLetters(dead_letters::Action),
+    /// Erases a tenant's rows, or those that match, for good.
+    Erase(erase::Options),
+    /// Works with AlertRules.
+    #[command(subcommand)]
+    Alert(alert::Action),
+    /// Prints a script that completes these commands in a shell.
+    Completion { shell: clap_complete::Shell },
+}
+
+/// Tenantry's commands for people.
+#[derive(Parser)]
+#[command(name = "kubectl-tenantry", bin_name = "kubectl tenantry", version)]
+pub struct Plugin {
+    #[command(flatten)]
+    pub common: Common,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+/// `program` is the one that was called, whose commands are completed.
+pub async fn run(common: Common, command: Command, mut program: clap::Command) -> anyhow::Result<ExitCode> {
+    if let Command::Completion { shell } = command {
+        let name = program.get_name().to_owned();
+        clap_complete::generate(shell, &mut program, name, &mut std::io::stdout());
+        return Ok(ExitCode::SUCCESS);
     }
+    let session = Session::open(common).await?;
+    match command {
+        Command::Psql(options) => return psql::run(&session, options).await,
+        Command::Status => status::status(&session).await,
+        Command::Top(options) => status::top(&session, options).await,
+        Command::Explain { tenant } => explain::run(&session, &tenant).await,
+        Command::Migrate(options) => moves::migrate(&session, options).await,
+        Command::Cancel { name } => moves::cancel(&session, &name).await,
+        Command::Drain(options) => moves::drain(&session, options).await,
+        Command::DeadLetters(action) => dead_letters::run(&session, action).await,
+        Command::Erase(options) => erase::run(&session, options).await,
+        Command::Alert(action) => alert::run(&session, action).await,
+        Command::Completion { .. } => Ok(()),
+    }
+    .map(|()| ExitCode::SUCCESS)
+}
+
+/// Says what went wrong on one line.
+pub fn exit(outcome: anyhow::Result<ExitCode>) -> ExitCode {
+    outcome.unwrap_or_else(|error| {
+        // Past the API server's own message, the chain only repeats it.
+        let mut causes: Vec<String> = Vec::new();
+        for cause in error.chain() {
+            if let Some(kube::Error::Api(status)) = cause.downcast_ref() {
+                causes.push(status.message.clone());
+                break;
+            } else if !causes.last().is_some_and(|last| last.contains(&cause.to_string())) {
+                causes.push(cause.to_string());
+            }
+        }
+        eprintln!("error: {}", causes.join(": "));
+        ExitCode::FAILURE
+    })
 }

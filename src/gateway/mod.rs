@@ -39,6 +39,7 @@ use self::{jwt::Verifier, metrics::Metrics};
 use crate::{
     api::{self, Period},
     archive::Archive,
+    https,
     plan::Plan,
     routing::{Router, Seeds},
     telemetry,
@@ -57,8 +58,8 @@ pub struct Options {
     /// The key of `jwt.secretRef`.
     #[arg(long, env = "TENANTRY_JWT_KEY", hide_env_values = true, allow_hyphen_values = true)]
     jwt_key: Option<String>,
-    #[arg(long, default_value = "0.0.0.0:8080")]
-    listen: SocketAddr,
+    #[command(flatten)]
+    entrance: https::Options,
     /// Where probes and metrics are served.
     #[arg(long, default_value = "0.0.0.0:9090")]
     telemetry: SocketAddr,
@@ -106,7 +107,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         .route("/openapi.json", get(openapi::serve))
         .layer(cors(gateway.settings.allowed_origins.clone()))
         .with_state(gateway);
-    let listener = telemetry::listen(options.listen).await?.tap_io(|stream| _ = stream.set_nodelay(true));
+    // Axum tells the peer's address only for listeners of its own kinds.
+    let listener = options.entrance.listen().await?.tap_io(|_| ());
     telemetry::serve(options.telemetry, registry, move || router.has_made_contact()).await?;
     let serving = axum::serve(listener, routes.into_make_service_with_connect_info::<SocketAddr>());
     Ok(serving.with_graceful_shutdown(telemetry::linger(stop, options.linger.0)).await?)

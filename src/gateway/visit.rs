@@ -27,13 +27,14 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const QUEUED: Duration = Duration::from_millis(50);
 
 /// A session in a transaction. Unless that is ended, dropping this cancels what it runs.
-struct Seat(Option<(Session, Turn)>);
+struct Seat(Option<(Session, Turn)>, Arc<Server>);
 
 impl Drop for Seat {
     fn drop(&mut self) {
         if let Some((db, turn)) = self.0.take() {
+            let server = self.1.clone();
             tokio::spawn(async move {
-                reading::abandon(db).await;
+                reading::abandon(db, &server.database.address).await;
                 drop(turn);
             });
         }
@@ -158,7 +159,7 @@ impl Gateway {
     async fn enter(
         &self,
         shard: &Shard,
-        server: &Server,
+        server: &Arc<Server>,
         tenant: &str,
         could_use_replica: bool,
         held: Option<&str>,
@@ -170,7 +171,7 @@ impl Gateway {
             shard.note_demand(true);
         }
         let turn = turn?;
-        let seat = Seat(Some((server.database.session().await?, turn)));
+        let seat = Seat(Some((server.database.session().await?, turn)), server.clone());
         let standing = match &seat.0 {
             Some((db, _)) => {
                 reading::standing(db, tenant, &reading::opening(&server.database.address.roles().readers, held)).await?

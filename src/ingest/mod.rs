@@ -22,7 +22,6 @@ mod writer;
 use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
 use anyhow::Context;
-use axum::serve::ListenerExt;
 use prometheus_client::registry::Registry;
 
 pub use self::{
@@ -32,6 +31,7 @@ pub use self::{
 use self::{delivery::Courier, http::Endpoint, metrics::Metrics, puller::Puller};
 use crate::{
     api::{IngestPipelineSpec, Period},
+    https,
     routing::Seeds,
     schema::Table,
     store::sessions::WORKER_PREFIX,
@@ -49,6 +49,9 @@ pub struct Options {
     /// The token that may write for any tenant.
     #[arg(long, env = "TENANTRY_TOKEN", hide_env_values = true)]
     token: String,
+    /// Another that works beside it, for a rotation.
+    #[arg(long, env = "TENANTRY_SECOND_TOKEN", hide_env_values = true, default_value = "")]
+    second_token: String,
     #[command(flatten)]
     seeds: Seeds,
     /// A folder with a file for each key of the source's Secret.
@@ -56,12 +59,12 @@ pub struct Options {
     source_secret: Option<PathBuf>,
     /// The IngestPipeline's namespace.
     #[arg(long, env = "TENANTRY_NAMESPACE", default_value = "default")]
-    namespace: String,
+    fleet_namespace: String,
     /// This worker's name, as the shards see it.
     #[arg(long, env = "HOSTNAME")]
     name: String,
-    #[arg(long, default_value = "0.0.0.0:8080")]
-    listen: SocketAddr,
+    #[command(flatten)]
+    entrance: https::Options,
     /// Where probes and metrics are served.
     #[arg(long, default_value = "0.0.0.0:9090")]
     telemetry: SocketAddr,
@@ -91,11 +94,12 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let router = options.seeds.router(|roles| roles.workers, format!("{WORKER_PREFIX}{}", options.name)).await?;
 
     let courier = Arc::new(Courier::new(router.clone(), pipeline.clone()));
-    let endpoint = Endpoint::new(pipeline.clone(), courier.clone(), &options.token, stop.clone());
+    let endpoint =
+        Endpoint::new(pipeline.clone(), courier.clone(), [&options.token, &options.second_token], stop.clone());
     tokio::spawn(replay::welcome_new_tenants(pipeline.clone(), courier.clone()));
     let puller = Puller::new(pipeline, courier, &options.name, options.source_secret, stop.clone());
-    let pulling = puller.run(spec.source.clone(), options.namespace, options.seeds.password);
-    let listener = telemetry::listen(options.listen).await?.tap_io(|stream| _ = stream.set_nodelay(true));
+    let pulling = puller.run(spec.source.clone(), options.fleet_namespace, options.seeds.password);
+    let listener = options.entrance.listen().await?;
     // Once ready it stays so: with its shards down, a 503 is a better answer than a refused connection.
     telemetry::serve(options.telemetry, registry, move || router.has_made_contact()).await?;
 

@@ -8,7 +8,7 @@ use crate::{
     store::{
         Database, Error, Result, Session, arrivals, checksum,
         departures::{self, Attempt, Departure, Stage},
-        fence, horizons, logins, tables,
+        fence, horizons, lineage, logins, tables,
     },
 };
 
@@ -38,7 +38,15 @@ impl Witnesses<'_> {
         if feed(&self.source, &self.target, self.attempt, &tables).await?.0 != Feed::Streaming {
             return Ok(None);
         }
-        let (written, seen) = self.send_marker(patience).await?;
+        let (started, (written, seen)) = (Instant::now(), self.send_marker(patience).await?);
+        // The source lets its rows go on the strength of this, so a failover of the target mustn't lose them.
+        let position = lineage::position(&self.target).await?;
+        while seen >= written && !lineage::standbys_have(&self.target, position).await? {
+            if started.elapsed() > patience {
+                return Ok(None);
+            }
+            tokio::time::sleep(started.elapsed() / 20).await;
+        }
         Ok((seen >= written).then_some((tables, written)))
     }
 }

@@ -11,6 +11,7 @@ use crate::{
     store::{
         Database, Result, Session, arrivals,
         departures::{self, Attempt, Departure, Stage},
+        lineage,
         ownership::{self, Ownership},
         partitions, publications, subscriptions, tables,
     },
@@ -49,6 +50,7 @@ impl Schema {
 impl Mover {
     pub async fn observe(&self, cancel: bool) -> Result<View> {
         let db = self.source.session().await?;
+        lineage::require_trusted(&db, &self.source.shard).await?;
         // Ownership last: a move is called overtaken only by a claim later than the stage seen, and
         // its own claim then fails the compare-and-set.
         let departure = departures::get(&db, &self.order.move_id).await?;
@@ -90,6 +92,7 @@ async fn replica(
     schema: &Schema,
 ) -> Result<(Target, Option<String>)> {
     let db = target.session().await?;
+    lineage::require_trusted(&db, &target.shard).await?;
     let mut replica = Replica { arrival: None, same_schema: true, feed: Feed::Absent, indexed: true, owns: false };
     let Some(Departure { attempt, stage, target_system, .. }) = departure else {
         return Ok((Target::Seen(replica), None));

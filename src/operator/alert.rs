@@ -4,11 +4,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use base64::prelude::*;
 use jiff::{SignedDuration, Timestamp};
-use kube::{
-    ResourceExt,
-    core::{Selector, SelectorExt},
-    runtime::controller::Action,
-};
+use kube::{ResourceExt, core::SelectorExt, runtime::controller::Action};
 
 use super::{
     cache::{is_deleting, namespace_of},
@@ -67,8 +63,10 @@ async fn serve(context: &Context, resource: &AlertRule, status: &mut AlertRuleSt
 }
 
 fn tenants(context: &Context, rule: &AlertRule) -> Result<Option<BTreeSet<String>>> {
-    let Some(selector) = rule.spec.tenant_selector.clone() else { return Ok(None) };
-    let selector = Selector::try_from(selector).map_err(|error| invalid(format!("tenantSelector: {error}")))?;
+    if rule.spec.tenant_selector.is_none() {
+        return Ok(None);
+    }
+    let selector = rule.spec.selector().map_err(invalid)?;
     let all = context.caches.tenants.list(namespace_of(rule));
     Ok(Some(all.iter().filter(|tenant| selector.matches(tenant.labels())).map(|tenant| tenant.id()).collect()))
 }

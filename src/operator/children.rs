@@ -7,7 +7,7 @@ use kube::{
     ResourceExt,
     api::{DeleteParams, PostParams, Preconditions},
 };
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{
     cache::{Cache, Kind, namespace_of},
@@ -19,7 +19,7 @@ use super::{
 use crate::api::ByteSize;
 
 /// A hash of what was last wanted, which shows when a field is no longer.
-const WANTED: &str = "tenantry.dev/wanted";
+pub const WANTED: &str = "tenantry.dev/wanted";
 
 pub type SecretData = BTreeMap<String, String>;
 
@@ -88,7 +88,9 @@ impl Children<'_> {
             ));
         }
         let (wanted, mut object) = (self.wanted::<K>(name, body(Some(&found))), serde_json::to_value(&*found)?);
-        if contains(&object, &wanted) {
+        let has_spare_keys = wanted["data"].as_object().map(Map::len) != object["data"].as_object().map(Map::len)
+            && wanted["data"].is_object();
+        if contains(&object, &wanted) && !has_spare_keys {
             return Ok(found);
         }
         overlay(&mut object, wanted);
@@ -100,7 +102,9 @@ impl Children<'_> {
         let body = |found: Option<&Secret>| {
             let mut data = found.map(secret_data).unwrap_or_default();
             fill(&mut data);
-            json!({"data": data.into_iter().map(|(key, value)| (key, ByteString(value.into()))).collect::<BTreeMap<_, _>>()})
+            // CloudNativePG watches the Secrets that have this label.
+            let labels = if name == names::TLS_SECRET { json!({"cnpg.io/reload": ""}) } else { json!({}) };
+            json!({"metadata": {"labels": labels}, "data": data.into_iter().map(|(key, value)| (key, ByteString(value.into()))).collect::<BTreeMap<_, _>>()})
         };
         Ok(secret_data(&*self.ensure_with(&self.context.caches.secrets, name, body).await?))
     }

@@ -2,15 +2,22 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use futures::FutureExt;
+use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::{
     apps::v1::{Deployment, StatefulSet},
     core::v1::{Namespace, PersistentVolumeClaim, Secret, Service},
     discovery::v1::EndpointSlice,
+    networking::v1::NetworkPolicy,
+    policy::v1::PodDisruptionBudget,
 };
 use kube::{
     Api, Client, ResourceExt,
-    runtime::events::{Recorder, Reporter},
+    core::PartialObjectMeta,
+    runtime::{
+        WatchStreamExt,
+        events::{Recorder, Reporter},
+        watcher,
+    },
 };
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
@@ -40,6 +47,8 @@ pub struct Caches {
     pub claims: Cache<PersistentVolumeClaim>,
     pub stateful_sets: Cache<StatefulSet>,
     pub deployments: Cache<Deployment>,
+    pub policies: Cache<NetworkPolicy>,
+    pub budgets: Cache<PodDisruptionBudget>,
 }
 
 pub struct Context {
@@ -80,6 +89,7 @@ impl Context {
         let roster = self.roster(namespace);
         roster.connected.lock().remove(name);
         roster.tried.lock().remove(name);
+        roster.reached.lock().remove(name);
         self.metrics.forget_shard(namespace, name);
         if self.caches.shards.list(namespace).is_empty() {
             self.rosters.lock().remove(namespace);
@@ -127,7 +137,13 @@ impl Context {
     pub async fn follow(&self) {
         let caches = &self.caches;
         let watches = [
-            self.follow_own(&caches.fleets, |namespace, _| {
+            self.follow_own(&caches.fleets, |namespace, fleet| {
+                if self.fleet(namespace).is_none() {
+                    self.metrics.forget_fleet(
+                        namespace,
+                        &fleet.status.clone().and_then(|status| status.top_tenants).unwrap_or_default(),
+                    );
+                }
                 caches.fleets.wake_all(namespace);
                 caches.shards.wake_all(namespace);
                 caches.tenants.wake_all(namespace);
@@ -161,6 +177,9 @@ impl Context {
             self.follow_children(&caches.claims).boxed(),
             self.follow_children(&caches.stateful_sets).boxed(),
             self.follow_children(&caches.deployments).boxed(),
+            self.follow_children(&caches.policies).boxed(),
+            self.follow_children(&caches.budgets).boxed(),
+            self.follow_users_secrets().boxed(),
         ];
         futures::future::join_all(watches).await;
     }
@@ -188,6 +207,25 @@ impl Context {
             }
         };
         cache.follow(self.client.clone(), self.options.watch_namespace.as_deref(), "", changed).await;
+    }
+
+    /// Only their names, and none is kept. The other kinds read theirs every few seconds anyway.
+    async fn follow_users_secrets(&self) {
+        let client = self.client.clone();
+        let api: Api<PartialObjectMeta<Secret>> = self
+            .options
+            .watch_namespace
+            .as_ref()
+            .map_or_else(|| Api::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace));
+        let others = watcher::Config::default().labels(&format!("{}!=tenantry", names::MANAGED_BY));
+        let mut touched = watcher::watcher(api, others).default_backoff().touched_objects().boxed();
+        while let Some(secret) = touched.next().await {
+            let Ok(secret) = secret else { continue };
+            let is_named = |tenant: &Tenant| {
+                tenant.spec.credentials_secret_ref.as_ref().map(|own| &own.name) == secret.metadata.name.as_ref()
+            };
+            self.caches.tenants.wake_where(namespace_of(&secret), is_named);
+        }
     }
 
     async fn follow_children<K: Kind>(&self, cache: &Cache<K>) {

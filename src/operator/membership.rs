@@ -7,7 +7,7 @@ use super::{
     problem::Result,
     roster::waiting_for,
 };
-use crate::store::{install::Passwords, members, recovery};
+use crate::store::{members, processes::Passwords, recovery};
 
 fn passwords(data: &mut SecretData) -> Passwords {
     Passwords {

@@ -10,22 +10,38 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{api::Phase, policy::ShardView};
+use crate::{
+    api::{Phase, TopTenant},
+    policy::ShardView,
+};
 
 type Labels = Vec<(&'static str, String)>;
 type Gauges = Family<Labels, Gauge<f64, AtomicU64>>;
 
 #[derive(Clone)]
+struct Pauses(Histogram);
+
+impl Default for Pauses {
+    fn default() -> Self {
+        Self(Histogram::new(exponential_buckets(0.005, 2.0, 10)))
+    }
+}
+
+#[derive(Clone, Default)]
 pub struct Metrics {
     pub leader: Gauge,
     pub ended_sessions: Counter,
     reconciles: Family<Labels, Counter>,
     moves: Family<Labels, Counter>,
-    write_pause: Histogram,
+    write_pause: Pauses,
     shard_up: Gauges,
     shard_tenants: Gauges,
     shard_bytes: Gauges,
     tenant_scan: Gauges,
+    shard_disk: Gauges,
+    unmet: Gauges,
+    moves_running: Gauges,
+    certificate_expiry: Gauges,
 }
 
 fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
@@ -34,20 +50,7 @@ fn labels<const N: usize>(pairs: [(&'static str, &str); N]) -> Labels {
 
 impl Metrics {
     pub fn new(registry: &mut Registry) -> Self {
-        let (leader, ended_sessions, reconciles, moves, shard_up, shard_tenants, shard_bytes, tenant_scan) =
-            Default::default();
-        let write_pause = Histogram::new(exponential_buckets(0.005, 2.0, 10));
-        let metrics = Self {
-            leader,
-            ended_sessions,
-            reconciles,
-            moves,
-            write_pause,
-            shard_up,
-            shard_tenants,
-            shard_bytes,
-            tenant_scan,
-        };
+        let metrics = Self::default();
         let own = registry.sub_registry_with_prefix("tenantry");
         own.register("leader", "Whether this operator holds the lease", metrics.leader.clone());
         own.register(
@@ -57,12 +60,58 @@ impl Metrics {
         );
         own.register("reconciles", "Reconciles by kind, and whether they ended Ready", metrics.reconciles.clone());
         own.register("moves", "Finished moves by their last phase", metrics.moves.clone());
-        own.register("move_write_pause_seconds", "How long cutovers held writes back", metrics.write_pause.clone());
+        own.register("move_write_pause_seconds", "How long cutovers held writes back", metrics.write_pause.0.clone());
         own.register("shard_up", "Whether the shard is ready", metrics.shard_up.clone());
         own.register("shard_tenants", "Tenants that the shard owns", metrics.shard_tenants.clone());
         own.register("shard_bytes", "The size of the shard's database", metrics.shard_bytes.clone());
         own.register("tenant_scan_bytes_per_second", "Scan load of a fleet's top tenants", metrics.tenant_scan.clone());
+        own.register("shard_disk_used_percent", "How full the shard's volume is", metrics.shard_disk.clone());
+        own.register("unmet_resources", "Resources with a condition that is false, by kind", metrics.unmet.clone());
+        own.register(
+            "running_moves",
+            "Moves that haven't ended, and whether they are stuck",
+            metrics.moves_running.clone(),
+        );
+        own.register(
+            "certificate_expiry_seconds",
+            "When the shards' certificate expires",
+            metrics.certificate_expiry.clone(),
+        );
         metrics
+    }
+
+    pub fn disk(&self, namespace: &str, shard: &str, percent: u32) {
+        self.shard_disk.get_or_create(&labels([("fleet", namespace), ("shard", shard)])).set(percent.into());
+    }
+
+    pub fn unmet(&self, namespace: &str, kind: &str, count: usize) {
+        self.unmet.get_or_create(&labels([("fleet", namespace), ("kind", kind)])).set(count as f64);
+    }
+
+    pub fn moves_running(&self, namespace: &str, going: usize, stuck: usize) {
+        for (is_stuck, count) in [("false", going), ("true", stuck)] {
+            self.moves_running.get_or_create(&labels([("fleet", namespace), ("stuck", is_stuck)])).set(count as f64);
+        }
+        // A counter that first appears at one shows no increase.
+        for phase in [Phase::Succeeded, Phase::Failed, Phase::Cancelled] {
+            drop(self.moves.get_or_create(&labels([("fleet", namespace), ("phase", &format!("{phase:?}"))])));
+        }
+    }
+
+    pub fn certificate(&self, namespace: &str, expiry: jiff::Timestamp) {
+        self.certificate_expiry.get_or_create(&labels([("fleet", namespace)])).set(expiry.as_second() as f64);
+    }
+
+    /// So that a fleet which is gone raises no alert.
+    pub fn forget_fleet(&self, namespace: &str, top_tenants: &[TopTenant]) {
+        self.certificate_expiry.remove(&labels([("fleet", namespace)]));
+        top_tenants.iter().for_each(|top| self.tenant_scan(namespace, &top.name, None));
+        for kind in ["Fleet", "Shard", "Tenant", "IngestPipeline", "Query", "AlertRule"] {
+            self.unmet.remove(&labels([("fleet", namespace), ("kind", kind)]));
+        }
+        for is_stuck in ["false", "true"] {
+            self.moves_running.remove(&labels([("fleet", namespace), ("stuck", is_stuck)]));
+        }
     }
 
     pub fn reconciled(&self, kind: &str, ready: bool) {
@@ -71,7 +120,7 @@ impl Metrics {
 
     pub fn moved(&self, namespace: &str, phase: Phase, write_pause: Option<Duration>) {
         self.moves.get_or_create(&labels([("fleet", namespace), ("phase", &format!("{phase:?}"))])).inc();
-        write_pause.inspect(|pause| self.write_pause.observe(pause.as_secs_f64()));
+        write_pause.inspect(|pause| self.write_pause.0.observe(pause.as_secs_f64()));
     }
 
     pub fn shard(&self, namespace: &str, shard: &ShardView) {
@@ -83,7 +132,7 @@ impl Metrics {
 
     pub fn forget_shard(&self, namespace: &str, shard: &str) {
         let labels = labels([("fleet", namespace), ("shard", shard)]);
-        for family in [&self.shard_up, &self.shard_tenants, &self.shard_bytes] {
+        for family in [&self.shard_up, &self.shard_tenants, &self.shard_bytes, &self.shard_disk] {
             family.remove(&labels);
         }
     }

@@ -7,6 +7,7 @@
 
 mod alert;
 mod cache;
+mod certificates;
 mod children;
 mod context;
 mod erasure;
@@ -35,11 +36,11 @@ use kube::runtime::{
 };
 use prometheus_client::registry::Registry;
 
-use self::{
-    cache::{Cache, Kind},
-    context::Context,
-    leader::Leadership,
-    metrics::Metrics,
+use self::{cache::Cache, context::Context, leader::Leadership, metrics::Metrics};
+pub use self::{
+    cache::Kind,
+    children::{SecretData, secret_data},
+    status::Reported,
 };
 use crate::telemetry;
 

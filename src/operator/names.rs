@@ -12,6 +12,11 @@ pub const MADE_FOR: &str = "tenantry.dev/made-for";
 pub const AUTOMATIC: &str = "tenantry.dev/automatic";
 /// Holds the passwords of Tenantry's own processes, and the list of shards that they start from.
 pub const WORKERS_SECRET: &str = "tenantry-workers";
+/// On a TenantMigration that the operator made: why it did.
+pub const REASON: &str = "tenantry.dev/reason";
+pub const AUTHORITY_SECRET: &str = "tenantry-ca";
+/// The certificate of the shards that the operator runs.
+pub const TLS_SECRET: &str = "tenantry-tls";
 pub const GATEWAY_PASSWORD: &str = "gatewayPassword";
 pub const UPKEEP_PASSWORD: &str = "upkeepPassword";
 
@@ -31,6 +36,16 @@ pub fn label(name: &str, longest: usize) -> String {
 /// A managed shard's Service, StatefulSet and volume claim. A StatefulSet's name has 52 characters at most.
 pub fn database(shard: &str) -> String {
     format!("{}-db", label(shard, 49))
+}
+
+/// CloudNativePG leaves a Cluster's name little room.
+pub fn cluster(shard: &str) -> String {
+    format!("{}-pg", label(shard, 40))
+}
+
+/// Never a name used before, whose volume may still be on its way out.
+pub fn dedicated_shard(tenant: &str) -> String {
+    format!("dedicated-{}-{}", label(tenant, 30), hex::encode(rand::random::<[u8; 2]>()))
 }
 
 pub fn replicas(shard: &str) -> String {

@@ -1,5 +1,7 @@
 //! What all of the operator's pods share: they pass the `restricted` Pod Security level.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::apps::v1::Deployment;
 use serde_json::{Value, json};
 
@@ -36,6 +38,17 @@ pub fn pull_secrets(names: &[String]) -> Value {
     names.iter().map(|name| json!({"name": name})).collect()
 }
 
+/// A wish, so that a cluster of one node or zone still runs them.
+pub fn spread(labels: &BTreeMap<String, String>) -> Value {
+    let over = |key: &str| json!({"topologyKey": key, "maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": {"matchLabels": labels}});
+    json!(["kubernetes.io/hostname", "topology.kubernetes.io/zone"].map(over))
+}
+
+/// One at a time. It never blocks a node's drain for good, as one that allowed none would.
+pub fn budget(selector: Value) -> Value {
+    json!({"spec": {"selector": selector, "maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow"}})
+}
+
 /// One of Tenantry's own processes.
 pub struct Process {
     /// Its subcommand, and the component in its labels.
@@ -61,6 +74,11 @@ impl Process {
         // Parquet files are spooled to /tmp.
         let volumes = vec![("/etc/tenantry", shards), ("/tmp", json!({"name": "tmp", "emptyDir": {}}))];
         Self { command, instance: instance.into(), env, volumes, resources: None, restart_on: String::new() }
+    }
+
+    pub fn serve_https(&mut self, secret: &str) {
+        self.mount_secret("/etc/tls", secret);
+        self.env.push(json!({"name": "TENANTRY_TLS", "value": "/etc/tls"}));
     }
 
     pub fn mount_secret(&mut self, path: &'static str, secret: &str) {
@@ -96,6 +114,7 @@ pub fn deployment(process: Process, replicas: u32, options: &Options) -> Value {
     pod["imagePullSecrets"] = pull_secrets(&options.image_pull_secrets);
     pod["volumes"] = process.volumes.into_iter().map(|(_, volume)| volume).collect();
     let labels = names::pod_labels(process.command, &process.instance);
+    pod["topologySpreadConstraints"] = spread(&labels);
     json!({"spec": {
         "replicas": replicas,
         "strategy": {"rollingUpdate": {"maxUnavailable": 0}},

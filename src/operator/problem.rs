@@ -60,6 +60,10 @@ impl From<kube::Error> for Problem {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) if status.is_conflict() || status.is_already_exists() => Self::fleeting(),
+            kube::Error::Api(status) if status.code == 403 && status.message.contains("cannot") => Self::fault(
+                "KubernetesError",
+                format!("{}; upgrade the Helm release, which grants what the operator needs", status.message),
+            ),
             kube::Error::Api(status) => Self::fault("KubernetesError", status.message),
             other => Self::fault("KubernetesError", other.to_string()),
         }

@@ -30,7 +30,7 @@ async fn serve(context: &Context, query: &Query, status: &mut QueryStatus) -> Re
     let first = databases.first().ok_or_else(|| Problem::progress("NoShard", "waiting for a Shard to be ready"))?;
     // Never as the administrator: even planning can run a function.
     let roles = first.address.roles();
-    let login = Login { user: roles.gateway, password: context.passwords(namespace).await?.gateway };
+    let login = Login::of_process(&roles.gateway, &context.passwords(namespace).await?.gateway);
     let mut db = Database::new(&first.shard, first.address.clone(), login, "query check", 1)?.session().await?;
     statement.columns = match queries::check(&mut db, &statement, &roles.readers).await {
         Err(error @ store::Error::Postgres(_)) if error.code().is_some() => {

@@ -52,6 +52,10 @@ pub struct Gauge {
 pub struct Roster {
     pub members: Mutex<Members>,
     pub connected: Mutex<BTreeMap<String, Arc<Connected>>>,
+    /// Every shard that has answered, whether or not it may serve yet.
+    pub reached: Mutex<HashMap<String, Database>>,
+    /// The StatefulSet that was last given new settings, by its uid, and its generation from then on.
+    pub last_rolled: tokio::sync::Mutex<Option<(Option<String>, Option<i64>)>>,
     /// The shards that have been tried since the operator started.
     pub tried: Mutex<HashSet<String>>,
     /// The TenantMigrations that are being worked on.

@@ -99,7 +99,7 @@ impl Router {
             self.owners.write().clear();
         }
         for (name, member) in members.serving().filter(|(name, _)| !links.contains_key(*name)).collect::<Vec<_>>() {
-            let login = Login { user: (self.role)(member.address.roles()), password: self.password.clone() };
+            let login = Login::of_process(&(self.role)(member.address.roles()), &self.password);
             match Database::new(name, member.address.clone(), login, &self.application, SESSIONS_PER_SHARD) {
                 Ok(database) => {
                     // Presumed up, so that its first tenant isn't refused before it has been tried.

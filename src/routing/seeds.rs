@@ -14,7 +14,7 @@ use crate::store::{Roles, members::Members};
 #[derive(clap::Args)]
 pub struct Seeds {
     /// The password of this process's role.
-    #[arg(long, env = "TENANTRY_PASSWORD", hide_env_values = true)]
+    #[arg(long, env = "TENANTRY_PASSWORD", hide_env_values = true, value_parser = |text: &str| Ok::<_, String>(text.trim().to_owned()))]
     pub password: String,
     /// A JSON file of shards to start from. The others are learnt from them.
     #[arg(long, env = "TENANTRY_SHARDS")]

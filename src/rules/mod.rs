@@ -13,6 +13,7 @@ mod logic;
 mod mark;
 mod matcher;
 mod notice;
+mod replay;
 mod shortcut;
 mod window;
 
@@ -28,6 +29,7 @@ pub use self::{
     mark::{Key, Mark, Marks},
     matcher::{Matcher, Scan},
     notice::{Notice, State},
+    replay::replay,
 };
 use crate::{
     api::{AlertRuleSpec, ColumnType, Receiver},

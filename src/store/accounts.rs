@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Error, Result, Session, fence};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Account {
     /// The Tenant that it belongs to. None once that was deleted and the rows retained.
     pub holder: Option<String>,
@@ -15,6 +15,8 @@ pub struct Account {
     pub suspended: bool,
     pub token_hash: Vec<u8>,
     pub password_hash: Vec<u8>,
+    pub second_token_hash: Option<Vec<u8>>,
+    pub second_password_hash: Option<Vec<u8>>,
     pub connections: i32,
     pub timeout: Duration,
     pub ingest_rate: Option<i32>,
@@ -26,7 +28,7 @@ pub fn hash(secret: &str) -> Vec<u8> {
 }
 
 pub async fn get(db: &Session, tenant_id: &str) -> Result<Option<Account>> {
-    let sql = "SELECT holder, active, suspended, token_hash, password_hash, connections, timeout_ms, ingest_rate
+    let sql = "SELECT holder, active, suspended, token_hash, password_hash, connections, timeout_ms, ingest_rate, second_token_hash, second_password_hash
         FROM tenantry.accounts WHERE tenant_id = $1";
     let row = db.query_opt(&db.prepare_cached(sql).await?, &[&tenant_id]).await?;
     Ok(row.map(|row| Account {
@@ -38,24 +40,29 @@ pub async fn get(db: &Session, tenant_id: &str) -> Result<Option<Account>> {
         connections: row.get(5),
         timeout: Duration::from_millis(row.get::<_, i64>(6) as u64),
         ingest_rate: row.get(7),
+        second_token_hash: row.get(8),
+        second_password_hash: row.get(9),
     }))
 }
 
-/// `seen_holder` is who held it when it was read, so that of two Tenants with one id only one wins.
+/// `seen_holder` is who held it when it was read, so that of two Tenants with one id only one wins. A password
+/// counts only if its hash has changed.
 pub async fn put(
     db: &mut Session,
     tenant_id: &str,
     account: &Account,
-    password: &str,
+    (password, second_password): (&str, Option<&str>),
     seen_holder: Option<&str>,
 ) -> Result<()> {
-    let verifier = scram_sha_256(password.as_bytes());
+    let (verifier, second_verifier) =
+        (scram_sha_256(password.as_bytes()), second_password.map(|second| scram_sha_256(second.as_bytes())));
     let tx = db.transaction().await?;
     fence::enter(&tx, tenant_id).await?;
     let written = tx.execute(
-        "INSERT INTO tenantry.accounts AS a VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
+        "INSERT INTO tenantry.accounts AS a VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $12, $13, $14)
          ON CONFLICT (tenant_id) DO UPDATE SET holder = $2, active = $3, suspended = $4, token_hash = $5, password_hash = $6,
-            verifier = CASE WHEN a.password_hash = $6 THEN a.verifier ELSE $7 END, connections = $8, timeout_ms = $9, ingest_rate = $10
+            verifier = CASE WHEN a.password_hash = $6 THEN a.verifier ELSE $7 END, connections = $8, timeout_ms = $9, ingest_rate = $10,
+            second_token_hash = $12, second_password_hash = $13, second_verifier = CASE WHEN a.second_password_hash = $13 THEN a.second_verifier ELSE $14 END
          WHERE a.holder IS NOT DISTINCT FROM $11",
         &[
             &tenant_id,
@@ -69,6 +76,7 @@ pub async fn put(
             &(account.timeout.as_millis() as i64),
             &account.ingest_rate,
             &seen_holder,
+&account.second_token_hash, &account.second_password_hash, &second_verifier,
         ],
     )
     .await?;

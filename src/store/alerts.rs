@@ -1,12 +1,19 @@
 //! Stored alerts and their notices: reading them, and keeping them bounded.
 
-use super::{Result, Session, Transaction, erasures, judging};
+use super::{Database, Result, Session, Transaction, erasures, judging, ownership::OWNED};
 use crate::api::ErasureSpec;
 
 const KEPT_FOR: &str = "interval '30 days'";
 const MOST_GROUPS: i64 = 100_000;
 const BATCH_ROWS: i64 = 10_000;
-const OWNED: &str = "EXISTS (SELECT FROM tenantry.ownership o WHERE o.tenant_id = a.tenant_id AND owner = (SELECT name FROM tenantry.shard))";
+
+/// The queues are mostly empty when a plan is made, and that plan must be good for a flood too.
+pub async fn session(database: &Database) -> Result<Session> {
+    let db = database.session().await?;
+    db.batch_execute("SET enable_seqscan = off; SET enable_bitmapscan = off; SET plan_cache_mode = force_generic_plan")
+        .await?;
+    Ok(db)
+}
 
 pub async fn count_firing(db: &Session, rule: &str) -> Result<i64> {
     let sql = format!("SELECT count(*) FROM tenantry.alerts a WHERE resolved_at IS NULL AND rule = $1 AND {OWNED}");
@@ -36,7 +43,7 @@ pub async fn feed(db: &Session, tenant_id: &str, after: Option<i64>) -> Result<F
     let sql = "SELECT active AND NOT suspended, coalesce($2, (SELECT max(position) FROM tenantry.alert_notices WHERE tenant_id = $1), 0), n.position, n.notice
         FROM tenantry.ownership o JOIN tenantry.accounts USING (tenant_id)
         LEFT JOIN (SELECT position, notice FROM tenantry.alert_notices WHERE tenant_id = $1 AND position > $2 ORDER BY position LIMIT 200) n ON true
-        WHERE o.tenant_id = $1 AND owner = (SELECT name FROM tenantry.shard) ORDER BY n.position";
+        WHERE o.tenant_id = $1 AND owner = (SELECT name FROM tenantry.shard) AND tenantry.is_trusted() ORDER BY n.position";
     let rows = db.query(&db.prepare_cached(sql).await?, &[&tenant_id, &after]).await?;
     let notices: Vec<(i64, String)> =
         rows.iter().filter_map(|row| Some((row.get::<_, Option<_>>(2)?, row.get(3)))).collect();

@@ -110,7 +110,9 @@ async fn empty_out<'a>(
 
 /// The newest of this attempt's markers that has arrived.
 pub async fn marker(db: &Session, attempt: &Attempt) -> Result<Option<i64>> {
-    let statement = db.prepare_cached("SELECT marker FROM tenantry.ownership WHERE key = $1 AND epoch = $2").await?;
+    let statement = db
+        .prepare_cached("SELECT marker FROM tenantry.ownership WHERE key = $1 AND epoch = $2 AND tenantry.is_trusted()")
+        .await?;
     Ok(db.query_opt(&statement, &[&attempt.key, &attempt.epoch]).await?.map(|row| row.get(0)))
 }
 

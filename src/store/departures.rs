@@ -98,6 +98,11 @@ pub async fn get(db: &Session, move_id: &str) -> Result<Option<Departure>> {
     db.query_opt(&statement, &[&move_id]).await?.as_ref().map(departure).transpose()
 }
 
+pub(super) async fn of_attempt(db: &Session, attempt: &Attempt) -> Result<Option<Departure>> {
+    let row = db.query_opt(&format!("{SELECT} WHERE key = $1 AND epoch = $2"), &[&attempt.key, &attempt.epoch]).await?;
+    row.as_ref().map(departure).transpose()
+}
+
 pub async fn unfinished(db: &Session) -> Result<Vec<Departure>> {
     let statement = db.prepare_cached(&format!("{SELECT} WHERE finished_at IS NULL")).await?;
     db.query(&statement, &[]).await?.iter().map(departure).collect()
@@ -122,7 +127,7 @@ pub async fn claim(db: &mut Session, claim: &Claim<'_>) -> Result<()> {
         .execute(
             "WITH claimed AS (
                 UPDATE tenantry.ownership SET move_id = $1, epoch = epoch + 1
-                WHERE tenant_id = $2 AND epoch = $3 AND move_id IS NULL AND owner = (SELECT name FROM tenantry.shard)
+                WHERE tenant_id = $2 AND epoch = $3 AND move_id IS NULL AND owner = (SELECT name FROM tenantry.shard) AND tenantry.is_trusted()
                 RETURNING key, epoch)
              INSERT INTO tenantry.departures AS d (move_id, tenant_id, key, epoch, attempt, target, target_system, stage, password, events)
              SELECT $1, $2, key, epoch, 1, $4, $5, 'claimed', md5(gen_random_uuid()::text), $6 FROM claimed
@@ -139,7 +144,7 @@ pub async fn claim(db: &mut Session, claim: &Claim<'_>) -> Result<()> {
 /// Moves the attempt from one of the stages `from` to `to`, and keeps it locked.
 pub(super) async fn advance(tx: &Transaction<'_>, attempt: &Attempt, from: &[Stage], to: Stage) -> Result<()> {
     let from: Vec<_> = from.iter().map(|stage| stage.name()).collect();
-    let sql = "UPDATE tenantry.departures SET stage = $4 WHERE key = $1 AND epoch = $2 AND stage = ANY ($3)";
+    let sql = "UPDATE tenantry.departures SET stage = $4 WHERE key = $1 AND epoch = $2 AND stage = ANY ($3) AND tenantry.is_trusted()";
     Error::unless(
         tx.execute(&tx.prepare_cached(sql).await?, &[&attempt.key, &attempt.epoch, &from, &to.name()]).await? == 1,
     )
@@ -149,7 +154,7 @@ pub(super) async fn advance(tx: &Transaction<'_>, attempt: &Attempt, from: &[Sta
 /// Markers are the source's clock in microseconds, so two of them also measure lag.
 pub async fn mark(db: &Session, attempt: &Attempt) -> Result<i64> {
     let sql = "UPDATE tenantry.ownership SET marker = greatest(marker + 1, (extract(epoch FROM clock_timestamp()) * 1e6)::bigint)
-        WHERE key = $1 AND epoch = $2 RETURNING marker";
+        WHERE key = $1 AND epoch = $2 AND tenantry.is_trusted() RETURNING marker";
     let row = db.query_opt(&db.prepare_cached(sql).await?, &[&attempt.key, &attempt.epoch]).await?;
     Ok(row.ok_or(Error::Stale)?.get(0))
 }

@@ -1,9 +1,9 @@
 //! Tenantry's own schema and roles on a shard.
 
-use postgres_protocol::password::scram_sha_256;
-use sha2::{Digest, Sha256};
-
-use super::{Database, Error, Result, Session, Transaction, identifier, literal, logins};
+use super::{
+    Database, Error, Result, Session, Transaction, identifier, logins,
+    processes::{self, Passwords},
+};
 
 /// Applied in order, each once. A released one never changes.
 const MIGRATIONS: &[&str] = &[
@@ -12,13 +12,6 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/003.sql"),
     include_str!("migrations/004.sql"),
 ];
-
-/// Of the roles that Tenantry's own processes log in as.
-pub struct Passwords {
-    pub workers: String,
-    pub upkeep: String,
-    pub gateway: String,
-}
 
 /// What a database says that it is.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,17 +59,7 @@ pub async fn install(database: &Database, fleet: &str, passwords: &Passwords) ->
         let record = "INSERT INTO tenantry.shard (fleet, name, version) VALUES ($1, $2, $3) ON CONFLICT (single) DO UPDATE SET version = $3";
         tx.execute(record, &[&fleet, &database.shard, &(done as i32 + 1)]).await?;
     }
-    for (role, password) in
-        [(&roles.workers, &passwords.workers), (&roles.upkeep, &passwords.upkeep), (&roles.gateway, &passwords.gateway)]
-    {
-        if logins::note_applied(&tx, role, &hex::encode(Sha256::digest(password))).await? {
-            tx.batch_execute(&format!("ALTER ROLE {role} PASSWORD {}", literal(&scram_sha_256(password.as_bytes()))))
-                .await?;
-        }
-    }
-    let secret = Sha256::digest(&passwords.gateway).to_vec();
-    tx.execute("UPDATE tenantry.shard SET ticket_secret = $1 WHERE ticket_secret IS DISTINCT FROM $1", &[&secret])
-        .await?;
+    processes::admit(&tx, &roles, passwords).await?;
     let id = tx.query_one("SELECT database_id FROM tenantry.shard", &[]).await?.get(0);
     tx.commit().await?;
     Ok(id)
@@ -101,9 +84,9 @@ fn check_is_ours(found: &Identity, fleet: &str, shard: &str) -> Result<()> {
 async fn create_roles(tx: &Transaction<'_>, database: &Database) -> Result<()> {
     let roles = database.address.roles();
     for (role, attributes) in [
-        (&roles.workers, "LOGIN BYPASSRLS"),
-        (&roles.upkeep, "LOGIN BYPASSRLS"),
-        (&roles.gateway, "LOGIN NOINHERIT"),
+        (&roles.workers, "NOLOGIN"),
+        (&roles.upkeep, "NOLOGIN"),
+        (&roles.gateway, "NOLOGIN NOINHERIT"),
         (&roles.readers, "NOLOGIN"),
         (&roles.movers, "NOLOGIN"),
     ] {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use tokio_postgres::types::Json;
 
-use super::{Result, Session, Transaction};
+use super::{Result, Session, Transaction, ownership::OWNED};
 use crate::rules::Notice;
 
 const MOST_ROWS: i64 = 2000;
@@ -44,7 +44,6 @@ fn time(microseconds: i64) -> Timestamp {
     Timestamp::from_microsecond(microseconds).unwrap_or_default()
 }
 
-const OWNED: &str = "EXISTS (SELECT FROM tenantry.ownership o WHERE o.tenant_id = t.tenant_id AND owner = (SELECT name FROM tenantry.shard))";
 const CLOCK: &str = "coalesce((SELECT min(seen) FROM tenantry.alert_inbox i WHERE i.tenant_id = t.tenant_id), now())";
 
 /// The tenants after `after` that have marks, and the groups whose time has come. It locks nothing.
@@ -56,7 +55,7 @@ pub async fn pending(db: &Session, after: &str) -> Result<(Vec<String>, Vec<Grou
          SELECT tenant_id FROM t WHERE tenant_id IS NOT NULL LIMIT {MOST_ROWS} / 4"
     );
     let due = format!(
-        "SELECT tenant_id, id FROM tenantry.alert_groups t WHERE due <= now() AND {OWNED} ORDER BY due LIMIT {MOST_ROWS}"
+        "SELECT tenant_id, id FROM tenantry.alert_groups a WHERE due <= now() AND {OWNED} ORDER BY due LIMIT {MOST_ROWS}"
     );
     let (marked, due) = futures::try_join!(db.prepare_cached(&marked), db.prepare_cached(&due))?;
     let (marked, due) = (db.query(&marked, &[&after]).await?, db.query(&due, &[]).await?);
@@ -81,7 +80,6 @@ pub(super) async fn unfenced(tx: &Transaction<'_>, tenants: &[&str]) -> Result<V
 
 /// Takes a bounded part of what `pending` found out of the inbox.
 pub async fn take(tx: &Transaction<'_>, secret: &str, marked: &[String], mut due: Vec<GroupId>) -> Result<Work> {
-    tx.batch_execute("SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL plan_cache_mode = force_generic_plan").await?;
     lock(tx, secret).await?;
     let wanted: Vec<_> = marked.iter().chain(due.iter().map(|(tenant, _)| tenant)).map(String::as_str).collect();
     let mut tenants = unfenced(tx, &wanted).await?;

@@ -10,7 +10,7 @@ pub async fn statements(db: &Session) -> Result<Vec<StatementCounters>> {
     let schema = "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'pg_stat_statements'";
     let schema: String = db.query_one(&db.prepare_cached(schema).await?, &[]).await?.get(0);
     let sql = format!(
-        "SELECT substr(r.rolname, 8), s.queryid, s.stats_since,
+        "SELECT split_part(r.rolname, '_', 2), s.queryid # s.userid::bigint, s.stats_since,
             (s.shared_blks_hit + s.shared_blks_read + s.temp_blks_read + s.temp_blks_written) * current_setting('block_size')::bigint,
             s.total_exec_time / 1000
          FROM {schema}.pg_stat_statements(false) s JOIN pg_roles r ON r.oid = s.userid

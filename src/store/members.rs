@@ -53,6 +53,16 @@ impl Members {
         }
     }
 
+    /// Every authority that some shard's certificate may be from, in PEM.
+    pub fn authorities(&self) -> String {
+        let bundles = self.serving().filter_map(|(_, member)| member.address.ca.as_deref());
+        let each = bundles
+            .flat_map(|bundle| bundle.split_inclusive("-----END CERTIFICATE-----"))
+            .map(str::trim)
+            .filter(|pem| !pem.is_empty());
+        each.map(|pem| format!("{pem}\n")).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    }
+
     pub fn serving(&self) -> impl Iterator<Item = (&String, &Member)> {
         self.0.iter().filter(|(_, member)| !member.retired)
     }

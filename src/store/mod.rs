@@ -1,6 +1,7 @@
 //! Every SQL statement, in a file for each concern.
 
 pub mod accounts;
+mod address;
 pub mod alerts;
 pub mod archives;
 pub mod arrivals;
@@ -18,12 +19,14 @@ pub mod fence;
 pub mod horizons;
 pub mod install;
 pub mod judging;
+pub mod lineage;
 pub mod load;
 pub mod logins;
 pub mod members;
 pub mod outbox;
 pub mod ownership;
 pub mod partitions;
+pub mod processes;
 pub mod publications;
 pub mod purge;
 pub mod queries;
@@ -40,7 +43,8 @@ pub mod tls;
 mod travelling;
 pub mod writes;
 
-pub use connection::{Address, Database, Login, Roles, Session, Transaction, parse_uri};
+pub use address::{Address, Login, Roles, SslMode, parse_uri};
+pub use connection::{Database, Session, Transaction};
 pub use error::{Error, Result};
 use postgres_protocol::escape::{escape_identifier as identifier, escape_literal as literal};
 

@@ -2,9 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Result, Session, judging};
-
-const OWNED: &str = "EXISTS (SELECT FROM tenantry.ownership o WHERE o.tenant_id = b.tenant_id AND owner = (SELECT name FROM tenantry.shard))";
+use super::{Result, Session, judging, ownership::OWNED};
 
 pub struct Posting {
     pub tenant_id: String,
@@ -22,9 +20,9 @@ pub async fn waiting(db: &Session, receivers: &[&str]) -> Result<Vec<String>> {
 /// The notices that are due, but only the first of each alert, so that none overtakes an earlier one.
 pub async fn next(db: &Session, receiver: &str, most: i64) -> Result<Vec<Posting>> {
     let sql = format!(
-        "SELECT tenant_id, alert_id, position, (SELECT notice FROM tenantry.alert_notices n WHERE (n.tenant_id, n.position) = (b.tenant_id, b.position))
-         FROM tenantry.alert_outbox b WHERE receiver = $1 AND due <= now() AND {OWNED}
-            AND position = (SELECT min(position) FROM tenantry.alert_outbox e WHERE (e.tenant_id, e.alert_id, e.receiver) = (b.tenant_id, b.alert_id, b.receiver))
+        "SELECT tenant_id, alert_id, position, (SELECT notice FROM tenantry.alert_notices n WHERE (n.tenant_id, n.position) = (a.tenant_id, a.position))
+         FROM tenantry.alert_outbox a WHERE receiver = $1 AND due <= now() AND {OWNED}
+            AND position = (SELECT min(position) FROM tenantry.alert_outbox e WHERE (e.tenant_id, e.alert_id, e.receiver) = (a.tenant_id, a.alert_id, a.receiver))
          ORDER BY due LIMIT $2"
     );
     let rows = db.query(&db.prepare_cached(&sql).await?, &[&receiver, &most]).await?;
@@ -62,7 +60,7 @@ pub async fn settle(db: &mut Session, receiver: &str, outcomes: &[(&Posting, boo
 /// How many of a rule's notices were made before this time, and still wait.
 pub async fn count_overdue(db: &Session, rule: &str, before: Timestamp) -> Result<i64> {
     let sql = format!(
-        "SELECT count(*) FROM tenantry.alert_outbox b WHERE receiver > $1 || '/' AND receiver < $1 || '0' AND position < $2 AND {OWNED}"
+        "SELECT count(*) FROM tenantry.alert_outbox a WHERE receiver > $1 || '/' AND receiver < $1 || '0' AND position < $2 AND {OWNED}"
     );
     Ok(db.query_one(&db.prepare_cached(&sql).await?, &[&rule, &before.as_microsecond()]).await?.get(0))
 }

@@ -9,6 +9,10 @@ const COLUMNS: &str =
     "o.tenant_id, o.key, o.owner, o.epoch, o.move_id, o.marker, o.promotions, o.moved_at, coalesce(a.active, false)
     FROM tenantry.ownership o LEFT JOIN tenantry.accounts a USING (tenant_id)";
 
+/// Whether this shard owns the tenant of the row `a`.
+pub(super) const OWNED: &str =
+    "(SELECT owner FROM tenantry.ownership WHERE tenant_id = a.tenant_id) = (SELECT name FROM tenantry.shard)";
+
 /// What one shard believes. A shard that lost the tenant keeps the row, naming the next owner.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ownership {
@@ -58,6 +62,10 @@ pub async fn owned(db: &Session) -> Result<Vec<Ownership>> {
     Ok(db.query(&statement, &[]).await?.iter().map(Ownership::from).collect())
 }
 
+pub async fn all(db: &Session) -> Result<Vec<Ownership>> {
+    Ok(db.query(&format!("SELECT {COLUMNS}"), &[]).await?.iter().map(Ownership::from).collect())
+}
+
 pub async fn count_owned(db: &Session) -> Result<i64> {
     let sql =
         "SELECT count(*) FROM tenantry.ownership WHERE tenant_id <> '' AND owner = (SELECT name FROM tenantry.shard)";
@@ -90,7 +98,7 @@ pub async fn holdings(db: &Session) -> Result<Holdings> {
 /// token works in the moment when no shard is the owner. Writes still need the owner's consent.
 pub async fn by_token(db: &Session, token_hash: &[u8]) -> Result<Vec<String>> {
     let sql = "SELECT tenant_id FROM tenantry.ownership JOIN tenantry.accounts USING (tenant_id)
-        WHERE token_hash = $1 AND active AND (owner = (SELECT name FROM tenantry.shard) OR move_id IS NOT NULL AND marker > 0)";
+        WHERE (token_hash = $1 OR second_token_hash = $1) AND active AND (owner = (SELECT name FROM tenantry.shard) OR move_id IS NOT NULL AND marker > 0)";
     Ok(db.query(&db.prepare_cached(sql).await?, &[&token_hash]).await?.iter().map(|row| row.get(0)).collect())
 }
 

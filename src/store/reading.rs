@@ -10,7 +10,7 @@ use tokio_postgres::{
 };
 
 use super::{
-    Result, Session,
+    Address, Result, Session,
     archives::{self, Event},
     derived, identifier, logins, tables, tls,
     writes::Encoded,
@@ -174,8 +174,8 @@ pub async fn end(db: &Session) -> Result<()> {
 }
 
 /// Stops whatever the session runs, and closes it, so that the cancel can't hit its next user.
-pub async fn abandon(db: Session) {
-    if let Ok(connector) = tls::connector() {
+pub async fn abandon(db: Session, address: &Address) {
+    if let Ok(connector) = tls::connector(address) {
         _ = tokio::time::timeout(std::time::Duration::from_secs(5), db.cancel_token().cancel_query(connector)).await;
     }
     drop(Session::take(db));

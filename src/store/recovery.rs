@@ -1,6 +1,6 @@
-//! Mending ownership after a shard was lost, or restored to an earlier time.
+//! Mending ownership after a shard was lost.
 
-use super::{Database, Result, Session, arrivals, logins, ownership, tables};
+use super::{Database, Result, Session, arrivals, tables};
 
 /// A shard that is in a move with the tenant, and so has some of its rows.
 const IN_MOVE: &str = "(key IN (SELECT key FROM tenantry.departures WHERE finished_at IS NULL)
@@ -52,28 +52,4 @@ async fn take_over_remains(db: &mut Session, lost: &str) -> Result<()> {
         tables::restore_indexes(&tx).await?;
     }
     Ok(tx.commit().await?)
-}
-
-/// Where two shards both say that they own a tenant, the one with the lower epoch gives way. Its rows stay.
-pub async fn settle_rivals(fleet: &[Database]) -> Result<()> {
-    let mut claims = Vec::new();
-    for database in fleet {
-        claims.extend(ownership::owned(&database.session().await?).await?.into_iter().map(|row| (row, database)));
-    }
-    claims.sort_by(|(a, _), (b, _)| a.tenant_id.cmp(&b.tenant_id).then(b.epoch.cmp(&a.epoch)));
-    let rivalries: Vec<_> = claims.chunk_by(|(a, _), (b, _)| a.tenant_id == b.tenant_id).collect();
-    for rivals in rivalries {
-        let (winner, _) = &rivals[0];
-        for (loser, database) in &rivals[1..] {
-            // A move that went on between the two readings has changed the epoch already.
-            let sql = "UPDATE tenantry.ownership SET owner = $3, epoch = $4, move_id = NULL WHERE tenant_id = $1 AND epoch = $2 AND epoch < $4";
-            database
-                .session()
-                .await?
-                .execute(sql, &[&loser.tenant_id, &loser.epoch, &winner.owner, &winner.epoch])
-                .await?;
-            logins::sync(database, &loser.tenant_id).await?;
-        }
-    }
-    Ok(())
 }

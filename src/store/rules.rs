@@ -68,6 +68,8 @@ pub async fn look_up(db: &Session, scan: &mut Scan<'_>) -> Result<()> {
     if stages.is_empty() {
         return Ok(());
     }
+    // A plan that was made for an empty table must stay good as it fills.
+    db.batch_execute("SET LOCAL enable_seqscan = off").await?;
     writes::execute(db, Control::Save).await?;
     let lookups =
         stages.iter().map(|stage| scan.candidates(*stage)).map(async |(rule, events)| rows(db, rule, &events).await);

@@ -27,7 +27,7 @@ pub async fn patrol(db: &Session) -> Result<Vec<TenantSession>> {
                 OR s.xact_start < clock_timestamp() - make_interval(secs => a.timeout_ms / 1000.0 + 1)
             THEN pg_terminate_backend(s.pid) ELSE false END
         FROM pg_stat_activity s
-        JOIN tenantry.ownership o ON o.key = CASE WHEN starts_with(s.usename, 'tenant_') THEN substr(s.usename, 8)
+        JOIN tenantry.ownership o ON o.key = CASE WHEN starts_with(s.usename, 'tenant_') THEN split_part(s.usename, '_', 2)
             WHEN starts_with(s.usename, 'tenantry_gateway_') THEN substr(s.application_name, length($1) + 1) END COLLATE \"default\"
         LEFT JOIN tenantry.accounts a USING (tenant_id)
         WHERE s.datname = current_database() AND s.backend_type = 'client backend'";

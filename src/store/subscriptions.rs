@@ -1,7 +1,9 @@
 //! The target's side of replication.
 
+use sha2::{Digest, Sha256};
+
 use super::{
-    Address, Login, Result, Session, arrivals,
+    Address, Login, Result, Session, SslMode, arrivals,
     departures::{Attempt, Departure},
     literal, publications,
 };
@@ -23,7 +25,8 @@ pub async fn system_id(db: &Session) -> Result<String> {
 pub async fn create(db: &mut Session, departure: &Departure, source: &Address) -> Result<()> {
     let attempt = &departure.attempt;
     let (name, [keyed, events]) = (attempt.name(), publications::names(attempt));
-    let uri = literal(&source.uri(&Login { user: name.clone(), password: departure.password.clone() }));
+    let login = Login { user: name.clone(), password: departure.password.clone() };
+    let uri = literal(&format!("{}?{}", source.uri(&login), verification(db, source).await?));
     let tx = db.transaction().await?;
     arrivals::advance(&tx, attempt, "empty", "receiving").await?;
     tx.batch_execute(&format!(
@@ -33,6 +36,25 @@ pub async fn create(db: &mut Session, departure: &Departure, source: &Address) -
     ))
     .await?;
     Ok(tx.commit().await?)
+}
+
+/// How this server's libpq verifies the source. It reads authorities only from a file, which only a superuser can write.
+async fn verification(db: &Session, source: &Address) -> Result<String> {
+    let mode =
+        if source.sslmode.verifies() && source.server_name.is_some() { SslMode::VerifyCa } else { source.sslmode };
+    let folder = "SELECT current_setting('data_directory') WHERE current_setting('is_superuser')::boolean";
+    match (&source.ca, if mode.verifies() { db.query_opt(folder, &[]).await? } else { None }) {
+        _ if !mode.verifies() => Ok(format!("sslmode={}", mode.name())),
+        (Some(pem), Some(folder)) => {
+            let file = format!("tenantry-{}.crt", hex::encode(&Sha256::digest(pem)[..6]));
+            let (lines, path) =
+                (literal(&pem.replace('\r', "")), literal(&format!("{}/{file}", folder.get::<_, &str>(0))));
+            db.batch_execute(&format!("COPY (SELECT string_to_table({lines}, E'\\n')) TO {path}")).await?;
+            Ok(format!("sslmode={}&sslrootcert={file}", mode.name()))
+        }
+        // SCRAM then proves that the other end of this very TLS session knows the attempt's random password.
+        _ => Ok("sslmode=require&channel_binding=require".into()),
+    }
 }
 
 /// Starts copying the tables that were published since.

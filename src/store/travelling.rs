@@ -13,6 +13,6 @@ pub(super) const TABLES: [(&str, &str); 10] = [
     ("alert_outbox", "alert_id, receiver, position, attempts, due"),
     (
         "accounts",
-        "holder, active, suspended, token_hash, password_hash, verifier, connections, timeout_ms, ingest_rate",
+        "holder, active, suspended, token_hash, password_hash, verifier, connections, timeout_ms, ingest_rate, second_token_hash, second_password_hash, second_verifier",
     ),
 ];

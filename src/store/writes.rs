@@ -62,6 +62,7 @@ pub async fn begin(
 
 pub async fn execute(db: &Session, control: Control) -> Result<()> {
     let sql = match control {
+        Control::Begin => "BEGIN",
         Control::Commit => "COMMIT",
         Control::Rollback => "ROLLBACK",
         Control::Save => "SAVEPOINT part",
@@ -73,6 +74,7 @@ pub async fn execute(db: &Session, control: Control) -> Result<()> {
 
 #[derive(Clone, Copy)]
 pub enum Control {
+    Begin,
     Commit,
     Rollback,
     Save,

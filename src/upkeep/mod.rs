@@ -58,8 +58,13 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     tokio::spawn(measure(router.clone(), metrics.clone()));
     let troubles = Arc::new(Mutex::new(Troubles::new()));
     tokio::spawn(report(router.clone(), plan.pipelines.keys().cloned().collect(), troubles.clone()));
-    let mut caretaker =
-        Caretaker { plan, router: router.clone(), secret: options.seeds.password, memory: HashMap::new() };
+    let mut caretaker = Caretaker {
+        plan,
+        router: router.clone(),
+        secret: options.seeds.password,
+        rest: options.rest.0,
+        memory: HashMap::new(),
+    };
     let rounds = async {
         loop {
             let (mut found, mut is_busy) = (Troubles::new(), false);

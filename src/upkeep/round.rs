@@ -27,6 +27,8 @@ pub struct Caretaker {
     pub router: Arc<Router>,
     /// Keeps tenants from guessing the name of upkeep's lock.
     pub secret: String,
+    /// Between two rounds that found nothing to do.
+    pub rest: Duration,
     /// By shard and table.
     pub memory: HashMap<(String, String), Memory>,
 }
@@ -34,6 +36,7 @@ pub struct Caretaker {
 #[derive(Default)]
 pub struct Memory {
     patience: Patience,
+    growth: sorting::Growth,
     /// When each rollup's old rows were last deleted.
     expired_at: HashMap<String, Instant>,
 }
@@ -97,7 +100,8 @@ impl Caretaker {
                 }
             }
             if !seals::is_in_move(db).await? {
-                note(sorting::sort_one(db, &table, &mut memory.patience).await.map_err(Into::into));
+                memory.growth.quiet_for = self.rest;
+                note(sorting::sort_one(db, &table, &mut memory.patience, &mut memory.growth).await.map_err(Into::into));
             }
         }
         Ok(is_busy)

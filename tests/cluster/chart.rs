@@ -2,19 +2,19 @@
 
 use crate::{
     fleet::{Fleet, events, run},
-    support::until,
+    support::{postgres::{connect, query}, signal, until},
 };
 
-fn system(program: &str, arguments: &str) -> String {
+pub fn system(program: &str, arguments: &str) -> String {
     run(program, &arguments.split(' ').chain(["--namespace", "tenantry-system"]).collect::<Vec<_>>(), "").unwrap()
 }
 
-fn install(values: &str) {
+pub fn install(values: &str) {
     system("helm", format!("upgrade --install tenantry charts/tenantry --wait --reset-values {values}").trim());
 }
 
 /// Puts the chart back as the other tests expect it, however this one ends.
-struct Reinstall;
+pub struct Reinstall;
 
 impl Drop for Reinstall {
     fn drop(&mut self) {
@@ -22,15 +22,44 @@ impl Drop for Reinstall {
     }
 }
 
+struct FrozenApiServer(u32);
+
+impl FrozenApiServer {
+    fn new() -> Self {
+        let process = std::fs::read_to_string(std::env::var("STATE").unwrap() + "/apiserver.pid").unwrap().trim().parse().unwrap();
+        signal("STOP", process);
+        Self(process)
+    }
+}
+
+impl Drop for FrozenApiServer {
+    fn drop(&mut self) {
+        signal("CONT", self.0);
+    }
+}
+
 #[tokio::test(flavor = "multi_thread")]
-async fn uninstalling_loses_nothing_and_a_reinstall_for_one_namespace_carries_on() {
+async fn all_goes_on_without_the_operator_and_the_api_server_and_a_reinstall_changes_nothing() {
     let (fleet, _reinstall) = (Fleet::alone("helm").await.with_starter().await, Reinstall);
+    fleet.kubectl("apply -f manifests/examples/query.yaml");
+    fleet.all_ready().await;
+    let (caller, tenant_uri) = (fleet.caller("analytics", "acme").await, fleet.secret("acme-tenant", "uri"));
     let versions = || {
         fleet.kubectl("get tenants,ingestpipelines,secrets,services,statefulsets,deployments,pvc,pods -o jsonpath={..resourceVersion}")
     };
     let count = fleet.under_writes(0, async {
         system("helm", "uninstall tenantry --wait");
         until("the operator is gone", async || system("kubectl", "get pods -o name").is_empty()).await;
+        let (admin, _frozen) = (connect(&fleet.secret("pool-1-admin", "uri")).await.unwrap(), FrozenApiServer::new());
+        assert!(fleet.try_kubectl(&["get", "--raw", "/readyz", "--request-timeout", "1s"], "").is_err());
+        let stored = async || query(&admin, "SELECT count(*) FROM events WHERE tenant_id = 'acme'").await.unwrap().parse::<u64>().unwrap();
+        let (before, uri) = (stored().await, &tenant_uri);
+        until("much more is stored and read", async || {
+            let (count, direct) = (stored().await, query(&connect(uri).await.unwrap(), "SELECT count(*) FROM events").await.unwrap());
+            assert!(caller.rows("/v1/queries/totals").await[0]["events"].as_u64().unwrap().min(direct.parse().unwrap()) >= count);
+            count > before + 3000
+        })
+        .await;
     });
     let (count, before) = (count.await, versions());
     fleet

@@ -3,14 +3,19 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod alerts;
+mod certificates;
 mod chart;
 mod fleet;
 mod gateway;
 mod lifecycle;
 mod moves;
 mod placement;
+mod plugin;
+mod rotation;
 mod sources;
 #[path = "../support/mod.rs"]
 pub mod support;
+mod upgrades;
 mod upkeep;
 mod validation;

@@ -75,6 +75,6 @@ async fn scaling_drops_no_request_and_dead_letters_are_replayed_from_the_command
     assert!(
         run("tenantry", &["dead-letters", "list", "other", "-n", &fleet.namespace], "")
             .unwrap_err()
-            .contains("no running IngestPipeline other")
+            .contains("no IngestPipeline other")
     );
 }

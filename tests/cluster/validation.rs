@@ -14,8 +14,9 @@ async fn the_api_server_refuses_an_invalid_resource_by_its_field() {
         ("Fleet/f", "isolation: {sampleInterval: 0s}", "spec.isolation.sampleInterval"),
         ("Fleet/f", "isolation: {promote: {sharePercent: 101}}", "spec.isolation.promote.sharePercent"),
         ("Shard/s", "managed: {storage: {size: 10GB}}", "spec.managed.storage.size"),
-        ("Shard/s", "managed: {}, external: {secretRef: {name: x}}", "managed or external"),
+        ("Shard/s", "managed: {}, external: {secretRef: {name: x}}", "set one of managed"),
         ("Shard/s", "managed: {parameters: {wal_level: minimal}}", "spec.managed.parameters"),
+        ("AlertRule/r", "pipeline: p, notify: [{webhook: {url: nowhere}}]", "spec.notify[0].webhook.url"),
         ("Tenant/t", "placement: dedicated", "spec.placement"),
         ("Tenant/acme", "id: other", "spec.id"),
         ("Tenant/named", "", "spec.id"),
@@ -58,6 +59,11 @@ async fn a_resource_that_cannot_be_met_says_why_harms_nothing_and_recovers() {
     set_uri("postgresql://admin:hunter2@no-such-service/tenantry");
     assert!(!fleet.expect_reason("shard/my-pool", "ShardUnreachable").await.contains("hunter2"));
     set_uri(&fleet.secret("pool-1-admin", "uri"));
+    assert!(fleet.expect_reason("shard/my-pool", "CertificateRejected").await.contains("ca.crt"));
+    let unverified = fleet.secret("pool-1-admin", "uri") + "?sslmode=require";
+    set_uri(&unverified.replace('@', "x@"));
+    assert!(fleet.expect_reason("shard/my-pool", "PasswordRejected").await.contains("Secret my-postgres"));
+    set_uri(&unverified);
     assert!(fleet.expect_reason("shard/my-pool", "Unsuitable").await.contains("same server"));
 
     fleet.kubectl("create secret generic 3m.example-tenant --from-literal mine=kept");
@@ -83,7 +89,10 @@ async fn a_resource_that_cannot_be_met_says_why_harms_nothing_and_recovers() {
     // A plain PostgreSQL pod, given by its IP address, stands for a server outside the cluster.
     fleet.try_kubectl(&["apply", "-f", "-"], include_str!("external-postgres.yaml")).unwrap();
     fleet.kubectl("wait pod/outside --for condition=Ready --timeout 200s");
-    set_uri(&format!("postgresql://postgres:secret@{}:6543/tenantry", fleet.get("pod/outside", ".status.podIP")));
+    let uri = format!("postgresql://postgres:secret@{}:6543/tenantry", fleet.get("pod/outside", ".status.podIP"));
+    set_uri(&uri);
+    assert!(fleet.expect_reason("shard/my-pool", "TLSMissing").await.contains("sslmode=disable"));
+    set_uri(&format!("{uri}?sslmode=disable"));
     fleet.apply("Tenant/acme", "shard: my-pool");
     fleet.expect("tenant/acme", ".status.shard", "my-pool").await;
     fleet.sender("events").await.post(events("acme", count..count + 1)).await;

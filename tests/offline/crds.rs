@@ -1,7 +1,7 @@
 use std::{collections::BTreeMap, fs, path::Path};
 
 use serde_json::Value;
-use tenantry::api::crds;
+use tenantry::api::{crds, reference};
 
 #[test]
 fn the_committed_crds_and_the_charts_copy_are_current() {
@@ -12,6 +12,7 @@ fn the_committed_crds_and_the_charts_copy_are_current() {
             |file: fs::DirEntry| (file.file_name().into_string().unwrap(), fs::read_to_string(file.path()).unwrap());
         assert!(files.map(read).collect::<BTreeMap<_, _>>() == generated, "{folder} is stale; run: make crds");
     }
+    assert!(include_str!("../../docs/reference.md") == reference::markdown().unwrap(), "the reference is stale; run: make crds");
 }
 
 #[test]

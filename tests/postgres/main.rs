@@ -8,8 +8,10 @@ mod logins;
 mod moves;
 mod shards;
 mod shippers;
+mod standbys;
 #[path = "../support/mod.rs"]
 pub mod support;
+mod tls;
 
 const SPEC: &str = "columns: [{name: n, type: bigint}, {name: note, type: text}]";
 const KEYED_SPEC: &str = "{id: {from: id}, columns: [{name: n, type: bigint}, {name: note, type: text}]}";

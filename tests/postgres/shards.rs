@@ -126,14 +126,14 @@ async fn forgetting_a_shard_keeps_what_is_left_of_its_tenants_and_frees_the_othe
 }
 
 #[tokio::test]
-async fn a_shard_restored_to_before_a_move_gives_way() {
+async fn a_snapshot_that_shows_no_sign_of_a_restore_still_gives_way() {
     let lab = Lab::start(2).await;
     let acme = lab.tenant("acme", 0).await;
     lab[0].sql("CREATE TABLE ownership_backup AS TABLE tenantry.ownership; CREATE TABLE accounts_backup AS TABLE tenantry.accounts").await;
     lab.relocate("acme", 0, 1).await;
     lab[0].sql("DELETE FROM tenantry.ownership; INSERT INTO tenantry.ownership TABLE ownership_backup; INSERT INTO tenantry.accounts TABLE accounts_backup").await;
     lab.save(&acme, 0).await;
-    recovery::settle_rivals(&lab.databases()).await.unwrap();
+    tenantry::store::lineage::settle_rivals(&lab.databases()).await.unwrap();
     assert_eq!(lab[0].sql("SELECT verdict FROM tenantry.admit('w', 1, '{acme}', '{1}')").await, "elsewhere");
     assert!(connect(&acme.uri(&lab[0])).await.is_err() && connect(&acme.uri(&lab[1])).await.is_ok());
 }

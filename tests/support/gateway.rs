@@ -104,8 +104,7 @@ impl Lab {
         let mut statement =
             Statement::of(&serde_saphyr::from_str(&format!("{{sql: {}, {more}}}", Value::from(sql))).unwrap())?;
         let (address, roles) = (self[0].server.address(), self[0].server.address().roles());
-        let as_gateway =
-            Database::new("a", address, Login { user: roles.gateway, password: PASSWORD.into() }, "test", 1).unwrap();
+        let as_gateway = Database::new("a", address, Login::of_process(&roles.gateway, PASSWORD), "test", 1).unwrap();
         statement.columns = queries::check(&mut as_gateway.session().await.unwrap(), &statement, &roles.readers)
             .await
             .map_err(|error| error.to_string())?;

@@ -18,7 +18,9 @@ use tenantry::{
         accounts::{self, Account},
         install, logins,
         members::{self, Member, Members},
-        ownership, rules, tables,
+        ownership,
+        processes::Passwords,
+        rules, tables,
     },
 };
 
@@ -32,8 +34,8 @@ use super::{
 
 const NAMES: [&str; 3] = ["a", "b", "c"];
 
-pub fn passwords() -> install::Passwords {
-    install::Passwords { workers: PASSWORD.into(), upkeep: PASSWORD.into(), gateway: PASSWORD.into() }
+pub fn passwords() -> Passwords {
+    Passwords { workers: PASSWORD.into(), upkeep: PASSWORD.into(), gateway: PASSWORD.into() }
 }
 
 pub struct Shard {
@@ -161,7 +163,7 @@ impl Lab {
             password_hash: accounts::hash(&login.password),
             connections: 20,
             timeout: Duration::from_secs(300),
-            ingest_rate: None,
+            ..Account::default()
         };
         let tenant = Tenant { id: id.into(), token, login, account };
         self.save(&tenant, shard).await;
@@ -170,7 +172,9 @@ impl Lab {
 
     pub async fn save(&self, tenant: &Tenant, shard: usize) {
         let (database, Tenant { id, account, login, .. }) = (&self[shard].database, tenant);
-        accounts::put(&mut database.session().await.unwrap(), id, account, &login.password, Some(id)).await.unwrap();
+        accounts::put(&mut database.session().await.unwrap(), id, account, (&login.password, None), Some(id))
+            .await
+            .unwrap();
         logins::sync(database, id).await.unwrap();
     }
 

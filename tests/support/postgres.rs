@@ -8,7 +8,7 @@ use std::{
 };
 
 use tempfile::TempDir;
-use tenantry::store::{Address, Login};
+use tenantry::store::{Address, Login, SslMode};
 use tokio_postgres::{Client, Config, NoTls, SimpleQueryMessage};
 
 use super::{own_address, signal, until};
@@ -70,19 +70,41 @@ impl Postgres {
 
     /// A streaming replica.
     pub async fn standby(&self) -> Self {
-        let (home, host) = (tempfile::tempdir().unwrap(), own_address());
-        let copied = command(&home, "pg_basebackup")
-            .args(["--no-sync", "-R", "-c", "fast", "-D", "data", "-d", &self.uri()])
-            .status();
-        assert!(copied.unwrap().success());
-        let settings = self.settings.iter().cloned().chain([format!("listen_addresses={host}")]).collect();
-        let mut standby = Self { host, home, settings, process: None };
+        let mut standby = self.copy(&["-R"]);
         standby.resume().await;
         standby
     }
 
+    /// A base backup, which isn't running.
+    pub async fn backup(&self) -> Self {
+        self.copy(&[])
+    }
+
+    fn copy(&self, flags: &[&str]) -> Self {
+        let (home, host) = (tempfile::tempdir().unwrap(), own_address());
+        let copied = command(&home, "pg_basebackup").args(["--no-sync", "-c", "fast", "-D", "data", "-d", &self.uri()]).args(flags).status();
+        assert!(copied.unwrap().success());
+        let settings = self.settings.iter().cloned().chain([format!("listen_addresses={host}")]).collect();
+        Self { host, home, settings, process: None }
+    }
+
+    /// This server dies, and the other's files serve at its address. A standby is promoted.
+    pub async fn replace_with(&mut self, mut other: Self) {
+        self.kill();
+        other.kill();
+        std::mem::swap(&mut self.home, &mut other.home);
+        self.resume().await;
+        self.sql("SELECT pg_promote() WHERE pg_is_in_recovery()").await;
+    }
+
     pub fn address(&self) -> Address {
-        Address { host: self.host.to_string(), port: PORT, database: "postgres".into(), sslmode: "disable".into() }
+        Address {
+            host: self.host.to_string(),
+            port: PORT,
+            database: "postgres".into(),
+            sslmode: SslMode::Disable,
+            ..Address::default()
+        }
     }
 
     pub fn superuser() -> Login {

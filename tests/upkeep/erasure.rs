@@ -59,7 +59,7 @@ async fn an_erasure_reaches_events_derived_tables_letters_and_the_archive_and_no
     assert_eq!(finish(&mut mover, false).await, tenantry::api::Phase::Succeeded);
     assert_eq!(
         erase(&lab, 1, request).await.counts,
-        Erased { events: 1, archived_events: 1, derived_rows: 3, dead_letters: 1 }
+        Erased { events: 1, archived_events: 1, derived_rows: 3, dead_letters: 1, alerts: 0 }
     );
     let derived =
         "SELECT array_agg(high ORDER BY time), sum(event_count), (SELECT who FROM events_newest) FROM events_r_1d";
@@ -76,7 +76,7 @@ async fn an_erasure_reaches_events_derived_tables_letters_and_the_archive_and_no
     expect(&lab[1], "SELECT count(*) FROM events", "1").await;
     assert_eq!(
         erase(&lab, 1, "tenantId: acme").await.counts,
-        Erased { events: 1, archived_events: 2, derived_rows: 4, dead_letters: 1 }
+        Erased { events: 1, archived_events: 2, derived_rows: 4, dead_letters: 1, alerts: 0 }
     );
     assert_eq!([lab[1].sql(derived).await, ask_duckdb(&s3, archived).await], ["||", "globex|12"]);
 }

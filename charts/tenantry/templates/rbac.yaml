@@ -41,6 +41,15 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: *children
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: *children
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: *children
+  - apiGroups: [postgresql.cnpg.io]
+    resources: [clusters]
+    verbs: [get, create, patch, delete]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]

@@ -9,19 +9,19 @@ use super::refusal::Refusal;
 use crate::{ingest::delivery::Unavailable, routing::Router, store::accounts};
 
 pub struct Gate {
-    pipeline_token: Vec<u8>,
+    pipeline_tokens: [Vec<u8>; 2],
 }
 
 impl Gate {
-    pub fn new(pipeline_token: &str) -> Self {
-        Self { pipeline_token: accounts::hash(pipeline_token.trim()) }
+    pub fn new(pipeline_tokens: [&str; 2]) -> Self {
+        Self { pipeline_tokens: pipeline_tokens.map(|token| accounts::hash(token.trim())) }
     }
 
     /// The tenant whose token it is, or None for the pipeline's.
     pub async fn sender(&self, headers: &HeaderMap, router: &Arc<Router>) -> Result<Option<String>, Refusal> {
         // Only hashes are compared, so timing tells nothing of a token.
         let hash = accounts::hash(&token(headers).ok_or(Refusal::Unauthorized)?);
-        if hash == self.pipeline_token {
+        if self.pipeline_tokens.contains(&hash) {
             return Ok(None);
         }
         let found = router.authenticate(&hash).await.map_err(|shard| Unavailable::shard(&shard))?;

@@ -29,8 +29,13 @@ pub(super) struct Endpoint {
 }
 
 impl Endpoint {
-    pub fn new(pipeline: Arc<Pipeline>, courier: Arc<Courier>, token: &str, stopping: CancellationToken) -> Arc<Self> {
-        let (gate, budget, requests) = (Gate::new(token), Budget::default(), TaskTracker::new());
+    pub fn new(
+        pipeline: Arc<Pipeline>,
+        courier: Arc<Courier>,
+        tokens: [&str; 2],
+        stopping: CancellationToken,
+    ) -> Arc<Self> {
+        let (gate, budget, requests) = (Gate::new(tokens), Budget::default(), TaskTracker::new());
         Arc::new(Self { pipeline, courier, gate, budget, stopping, requests })
     }
 

@@ -1,5 +1,6 @@
 //! Fleet: the loop that samples load, plans, and starts moves.
 
+mod guards;
 mod housekeeping;
 mod orders;
 mod processes;
@@ -58,13 +59,15 @@ async fn steer(context: &Context, fleet: &Fleet, status: &mut FleetStatus) -> Re
     }
     status.tenants = Some(context.caches.tenants.list(namespace).len() as u32);
     status.shards = Some(context.caches.shards.list(namespace).len() as u32);
+    report::health(context, namespace);
     let missing = context.missing_shards(namespace)?;
     // Trouble with these must not keep the healthy shards from being steered.
     let recovered = async {
         housekeeping::restore_shards(context, namespace).await?;
         housekeeping::resume_moves(context, namespace).await?;
         context.forget_lost_shards(namespace).await?;
-        if roster.databases().is_empty() { Ok(None) } else { processes::provide(context, fleet).await }
+        let rollout = if roster.databases().is_empty() { None } else { processes::provide(context, fleet).await? };
+        guards::provide(context, fleet).await.map(|()| rollout)
     };
     let recovered = recovered.await;
 

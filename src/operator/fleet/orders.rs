@@ -23,14 +23,14 @@ pub async fn start_move(
         tenant_id: tenant.name.is_none().then(|| tenant.id.clone()),
         target_shard: match destination {
             Destination::Shard(name) => name.clone(),
-            // Never a name used before, whose volume may still be on its way out.
-            Destination::NewDedicatedShard => format!("dedicated-{subject}-{}", hex::encode(rand::random::<[u8; 2]>())),
+            Destination::NewDedicatedShard => names::dedicated_shard(&subject),
         },
         provision: *destination == Destination::NewDedicatedShard,
         cancel: false,
     };
-    create(context, namespace, &subject, TenantMigration::new("", spec)).await?;
-    let reason = format!("{:?}", decision.reason);
+    let (reason, mut migration) = (format!("{:?}", decision.reason), TenantMigration::new("", spec));
+    migration.annotations_mut().insert(names::REASON.into(), format!("{reason}: {}", decision.message));
+    create(context, namespace, &subject, migration).await?;
     context.announce(fleet, false, &reason, &format!("{subject} {}", decision.message)).await;
     if let Some(resource) = tenant.name.as_ref().and_then(|name| context.caches.tenants.get(namespace, name)) {
         context.announce(&*resource, false, &reason, &decision.message).await;

@@ -44,6 +44,9 @@ pub async fn provide(context: &Context, fleet: &Fleet) -> Result<Option<Problem>
     let (settings, object) = (&fleet.spec.gateway, names::of_fleet(&name, "gateway"));
     let mut gateway = Process { resources: settings.resources.clone(), ..process("gateway", names::GATEWAY_PASSWORD) };
     gateway.env.push(json!({"name": "TENANTRY_SETTINGS", "value": verbatim(&json!(Gateway { replicas: 1, ..settings.clone() }).to_string())}));
+    if let Some(tls) = &settings.tls {
+        gateway.serve_https(&context.service_certificate(&children, namespace, &object, tls).await?);
+    }
     let key_secret = settings.jwt.as_ref().and_then(|jwt| jwt.secret_ref.as_ref());
     gateway.env.extend(key_secret.map(|secret| pods::from_secret("TENANTRY_JWT_KEY", &secret.name, "key")));
     let archives: Vec<_> = plan

@@ -1,8 +1,13 @@
-//! What users read of the load: the Fleet's top tenants, and each Tenant's scan load.
+//! What users read of the load: the Fleet's top tenants, each Tenant's scan load, and the fleet's gauges.
 
 use crate::{
     api::{ByteSize, FleetStatus, TenantStatus, TopTenant},
-    operator::{context::Context, problem::Result, status::Reported},
+    operator::{
+        cache::{Cache, namespace_of},
+        context::Context,
+        problem::Result,
+        status::Reported,
+    },
     policy::{Decision, FleetView, Reason},
 };
 
@@ -42,6 +47,33 @@ pub fn top_tenants(context: &Context, namespace: &str, decisions: &[Decision<'_>
     let summary: Vec<_> =
         top.iter().take(3).map(|tenant| format!("{} {} ({})", tenant.name, tenant.scan_load, tenant.reason)).collect();
     (status.summary, status.top_tenants) = (Some(summary.join(", ")), Some(top));
+}
+
+pub fn health(context: &Context, namespace: &str) {
+    fn count<K: Reported>(context: &Context, namespace: &str, cache: &Cache<K>) {
+        let is_unmet = |object: &K| {
+            K::conditions(&mut object.status()).conditions.iter().any(|condition| condition.status != "True")
+        };
+        let unmet = cache.store.state_filter(|object| namespace_of(object) == namespace && is_unmet(object));
+        context.metrics.unmet(namespace, &K::kind(&()), unmet.len());
+    }
+    let caches = &context.caches;
+    count(context, namespace, &caches.fleets);
+    count(context, namespace, &caches.shards);
+    count(context, namespace, &caches.tenants);
+    count(context, namespace, &caches.pipelines);
+    count(context, namespace, &caches.queries);
+    count(context, namespace, &caches.rules);
+    let mut running = caches.migrations.list(namespace);
+    running.retain(|migration| !migration.phase().is_final());
+    let stuck = running
+        .iter()
+        .filter(|migration| migration.status().conditions.ready().is_some_and(|ready| ready.reason == "Stuck"))
+        .count();
+    context.metrics.moves_running(namespace, running.len() - stuck, stuck);
+    for shard in context.roster(namespace).connected.lock().values() {
+        shard.gauge.lock().disk.inspect(|disk| context.metrics.disk(namespace, &shard.database.shard, disk.percent()));
+    }
 }
 
 pub async fn scan_loads(context: &Context, namespace: &str, view: &FleetView) -> Result<()> {

@@ -3,7 +3,7 @@
 use kube::api::PostParams;
 
 use crate::{
-    api::{ByteSize, Managed, Shard, ShardRole, ShardSpec},
+    api::{ByteSize, DedicatedShard, Shard, ShardRole, ShardSpec},
     operator::{context::Context, names, problem::Result},
     store::{Database, tables},
 };
@@ -19,14 +19,7 @@ pub async fn dedicated_shard(
     tenant_id: &str,
 ) -> Result<()> {
     let (_, bytes) = tables::measure(&source.session().await?, tenant_id).await?;
-    let managed = sized(context.fleet_spec(namespace).dedicated_shard.managed, bytes);
-    create(
-        context,
-        namespace,
-        name,
-        ShardSpec { role: ShardRole::Dedicated, managed: Some(managed), ..ShardSpec::default() },
-    )
-    .await
+    create(context, namespace, name, sized(context.fleet_spec(namespace).dedicated_shard, bytes)).await
 }
 
 /// Its policy stays `Retain`: the volume goes only when the shard has been seen empty.
@@ -38,10 +31,15 @@ pub async fn create(context: &Context, namespace: &str, name: &str, spec: ShardS
     Ok(())
 }
 
-fn sized(mut template: Managed, tenant_bytes: u64) -> Managed {
-    let needed = ByteSize::gibibytes((HEADROOM * tenant_bytes).div_ceil(1 << 30));
-    template.storage.size = template.storage.size.max(needed);
-    template
+fn sized(DedicatedShard { mut managed, mut cloud_native_pg }: DedicatedShard, tenant_bytes: u64) -> ShardSpec {
+    let size = cloud_native_pg.as_mut().map_or(&mut managed.storage.size, |cluster| &mut cluster.storage.size);
+    *size = ByteSize::gibibytes((HEADROOM * tenant_bytes).div_ceil(1 << 30)).max(*size);
+    ShardSpec {
+        role: ShardRole::Dedicated,
+        managed: cloud_native_pg.is_none().then_some(managed),
+        cloud_native_pg,
+        ..ShardSpec::default()
+    }
 }
 
 #[cfg(test)]
@@ -50,7 +48,8 @@ mod tests {
 
     #[test]
     fn the_volume_grows_to_fit_the_tenant_and_never_shrinks() {
-        let size = |tenant_bytes| sized(Managed::default(), tenant_bytes).storage.size.to_string();
+        let size =
+            |tenant_bytes| sized(DedicatedShard::default(), tenant_bytes).managed.unwrap().storage.size.to_string();
         assert_eq!([size(0), size(1 << 30), size((50 << 30) + 1)], ["10Gi", "10Gi", "151Gi"]);
     }
 }

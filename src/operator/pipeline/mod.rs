@@ -5,8 +5,8 @@ mod workers;
 
 use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::api::core::v1::Secret;
 use kube::{ResourceExt, runtime::controller::Action};
+use serde_json::json;
 
 use super::{
     cache::{is_deleting, namespace_of},
@@ -47,7 +47,10 @@ async fn serve(context: &Context, pipeline: &IngestPipeline, status: &mut Ingest
         .and(schema::check(&table, &pipeline.spec))
         .map_err(|cause| Problem::fault("InvalidSpec", cause))?;
 
-    let token = generate(&mut children.secret(&object, |data| _ = generate(data, "token")).await?, "token");
+    let tokens = children.secret(&object, |data| _ = generate(data, "token")).await?;
+    children
+        .ensure(&caches.budgets, &object, pods::budget(json!({"matchLabels": names::pod_labels("ingest", &name)})))
+        .await?;
     children.ensure(&caches.services, &object, pods::service("ingest", &name)).await?;
     let table_hash = names::digest(serde_json::to_string(&table.columns)?);
     let running = caches.deployments.get(namespace, &object);
@@ -64,9 +67,18 @@ async fn serve(context: &Context, pipeline: &IngestPipeline, status: &mut Ingest
         pipeline.metadata.generation.unwrap_or_default(),
         status::now(),
     );
+    // Their content, so that a change restarts the workers.
+    let source_secret = match pipeline.spec.source.secret() {
+        Some(name) => Some(context.users_secret(namespace, name).await?),
+        None => None,
+    };
     let credentials =
-        names::digest(token + &context.passwords(namespace).await?.workers + &source_secret(context, pipeline).await?);
-    let deployment = workers::deployment(pipeline, &table_hash, credentials, &context.options);
+        names::digest(json!([tokens, context.passwords(namespace).await?.workers, source_secret]).to_string());
+    let tls_secret = match pipeline.spec.source.tls() {
+        Some(tls) => Some(context.service_certificate(&children, namespace, &object, tls).await?),
+        None => None,
+    };
+    let deployment = workers::deployment(pipeline, &table_hash, credentials, tls_secret, &context.options);
     let deployment = children.ensure(&caches.deployments, &object, deployment).await?;
     let seen = deployment.status.clone().unwrap_or_default();
     (status.replicas, status.ready_replicas) =
@@ -75,7 +87,8 @@ async fn serve(context: &Context, pipeline: &IngestPipeline, status: &mut Ingest
         return Err(Problem::progress("RollingOut", format!("waiting for the pods of Deployment {object}")));
     }
     if pipeline.spec.source.is_http() {
-        return Ok(Ready("Serving", format!("post events to http://{object}.{namespace}.svc:8080/v1/events")));
+        let scheme = pipeline.spec.source.tls().map_or("http", |_| "https");
+        return Ok(Ready("Serving", format!("post events to {scheme}://{object}.{namespace}.svc:8080/v1/events")));
     }
     for database in context.roster(namespace).databases() {
         if let Some(trouble) = reports::trouble(&database.session().await?, &name).await? {
@@ -83,15 +96,6 @@ async fn serve(context: &Context, pipeline: &IngestPipeline, status: &mut Ingest
         }
     }
     Ok(Ready("Serving", "its workers read from the source".into()))
-}
-
-/// Its content, so that a change to it restarts the workers.
-async fn source_secret(context: &Context, pipeline: &IngestPipeline) -> Result<String> {
-    let Some(name) = pipeline.spec.source.secret() else { return Ok(String::new()) };
-    let secret = context.api::<Secret>(namespace_of(pipeline)).get_opt(name).await?;
-    let secret =
-        secret.ok_or_else(|| Problem::fault("SecretMissing", format!("Secret {name} doesn't exist; create it")))?;
-    Ok(serde_json::to_string(&secret.data)?)
 }
 
 /// Checked on every shard before any is changed, so that a refusal leaves them all alike.

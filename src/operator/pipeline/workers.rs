@@ -17,7 +17,13 @@ use crate::{
 pub const TABLE: &str = "tenantry.dev/table";
 
 /// `credentials` is a hash of what the workers read from Secrets when they start.
-pub fn deployment(pipeline: &IngestPipeline, table: &str, credentials: String, options: &Options) -> Value {
+pub fn deployment(
+    pipeline: &IngestPipeline,
+    table: &str,
+    credentials: String,
+    tls_secret: Option<String>,
+    options: &Options,
+) -> Value {
     let (name, spec) = (pipeline.name_any(), &pipeline.spec);
     // Without what others act on, so that changing it restarts no worker.
     let (latest, rollups) = Default::default();
@@ -42,6 +48,10 @@ pub fn deployment(pipeline: &IngestPipeline, table: &str, credentials: String, o
         json!({"name": "TENANTRY_SOURCE_SECRET", "value": "/etc/source"}),
         pods::from_secret("TENANTRY_TOKEN", &names::ingest(&name), "token"),
     ]);
+    let mut second_token = pods::from_secret("TENANTRY_SECOND_TOKEN", &names::ingest(&name), "secondToken");
+    second_token["valueFrom"]["secretKeyRef"]["optional"] = true.into();
+    process.env.push(second_token);
+    tls_secret.inspect(|secret| process.serve_https(secret));
     spec.source.secret().inspect(|secret| process.mount_secret("/etc/source", secret));
     let mut deployment = pods::deployment(process, spec.replicas, options);
     deployment["metadata"] = json!({"annotations": {TABLE: table}});

@@ -16,9 +16,9 @@ use crate::{
         roster::{Connected, Gauge, Roster},
     },
     store::{
-        Address, Database, Session, disk, install,
+        Address, Database, Session, disk, install, lineage,
         members::{self, Member},
-        recovery, requirements, rules, tables,
+        requirements, rules, tables,
     },
 };
 
@@ -52,10 +52,14 @@ pub async fn join(
     check_place(&roster, &name, server, &found.instance)?;
     let database_id = install::install(&database, namespace, &context.passwords(namespace).await?).await?;
     status.database_id = Some(database_id.clone());
-    if let Some(capacity) = shard.spec.capacity() {
-        install::close_other_databases(&db).await?;
+    roster.reached.lock().insert(name.clone(), database.clone());
+    compare_if_in_doubt(context, namespace, &database, &db).await?;
+    if shard.spec.external.is_none() {
         disk::watch(&db).await?;
-        requirements::cap_wal(&db, ((capacity / 4) >> 20).max(64)).await?;
+    }
+    if let Some(managed) = shard.spec.managed() {
+        install::close_other_databases(&db).await?;
+        requirements::cap_wal(&db, ((managed.storage.size.0 / 4) >> 20).max(64)).await?;
     }
     let member = Member {
         revision: 0,
@@ -68,7 +72,11 @@ pub async fn join(
     };
     let members = {
         let mut members = roster.members.lock();
+        let trusted = members.authorities();
         members.set(&name, member);
+        if members.authorities() != trusted {
+            context.caches.tenants.wake_all(namespace);
+        }
         members.clone()
     };
     members::write(&db, &members).await?;
@@ -87,7 +95,7 @@ pub async fn join(
         _ = async { rules::copy(&peer.session().await?, &db).await }.await;
     }
     let peers = roster.databases().into_iter().filter(|peer| peer.shard != name);
-    recovery::settle_rivals(&peers.chain([database.clone()]).collect::<Vec<_>>()).await?;
+    lineage::settle_rivals(&peers.chain([database.clone()]).collect::<Vec<_>>()).await?;
     // Before it can be given a tenant, so that no shard is ever the only one to know of it.
     context.publish_members(namespace).await?;
     let gauge = Arc::new(parking_lot::Mutex::new(Gauge::default()));
@@ -100,6 +108,47 @@ pub async fn join(
     roster.connected.lock().insert(name.clone(), connected.clone());
     context.shard_changed(namespace, &name);
     Ok(connected)
+}
+
+/// After a failover or a restore, every other shard is asked whether a tenant has left this one since.
+async fn compare_if_in_doubt(context: &Context, namespace: &str, database: &Database, db: &Session) -> Result<()> {
+    if lineage::is_trusted(db).await? {
+        return Ok(lineage::confirm(db).await?);
+    }
+    let (roster, lost) = (context.roster(namespace), context.fleet_spec(namespace).forget_databases);
+    let waiting = |cause: String| {
+        Problem::fault(
+            "AwaitingComparison",
+            format!("it has failed over or was restored, and serves once compared with every other shard: {cause}"),
+        )
+    };
+    // Its own list of shards may be as old as its rows.
+    let mut peers = Vec::<Database>::new();
+    loop {
+        let mut names: Vec<_> = context
+            .caches
+            .shards
+            .list(namespace)
+            .iter()
+            .filter_map(|other| Some((other.name_any(), other.database_id()?.to_owned())))
+            .collect();
+        let members = roster.members.lock().clone();
+        names.extend(members.serving().map(|(name, member)| (name.clone(), member.database_id.clone())));
+        let is_asked = |name: &String| *name == database.shard || peers.iter().any(|peer| peer.shard == *name);
+        let is_gone =
+            |name: &String, id: &String| lost.contains(id) || members.0.get(name).is_some_and(|member| member.retired);
+        let Some((name, _)) = names.into_iter().find(|(name, id)| !is_asked(name) && !is_gone(name, id)) else { break };
+        let peer =
+            roster.reached.lock().get(&name).cloned().ok_or_else(|| waiting(format!("shard {name} is not ready")))?;
+        let known =
+            async { members::read(&peer.session().await?).await }.await.map_err(|error| waiting(error.to_string()))?;
+        roster.members.lock().merge(known);
+        peers.push(peer);
+    }
+    lineage::readmit(database, &peers).await.map_err(|error| waiting(error.to_string()))?;
+    // What was restored has the credentials and limits of its time.
+    context.caches.tenants.wake_all(namespace);
+    Ok(())
 }
 
 /// An empty database where tenants once were must not pass for their shard.

@@ -1,9 +1,14 @@
 //! Shard: a running database with Tenantry's schema, known to the whole fleet.
 
+mod cloudnative;
+mod diagnosis;
+mod external;
 mod join;
+mod managed;
 mod patrol;
 mod removal;
 mod replicas;
+mod rollout;
 mod server;
 mod volume;
 mod workload;
@@ -23,7 +28,7 @@ use super::{
 use crate::{
     api::{ByteSize, Shard, ShardRole, ShardStatus, TenantSpec},
     routing::Whereabouts,
-    store::{HOME, deliveries, disk, install, ownership, publications, queries, requirements, rules},
+    store::{HOME, deliveries, disk, install, ownership, processes, publications, queries, requirements, rules},
 };
 
 const REST: Duration = Duration::from_secs(10);
@@ -74,7 +79,7 @@ async fn serve(context: &Arc<Context>, shard: &Shard, status: &mut ShardStatus) 
         }
         _ => {}
     }
-    let (connected, shortfall) = joined.map_err(|problem| explain(shard, problem))?;
+    let (connected, shortfall) = joined.map_err(|problem| diagnosis::explain(shard, problem))?;
     tidy(&connected).await?;
     let query_names: Vec<_> = context.caches.queries.list(namespace).iter().map(|query| query.name_any()).collect();
     queries::keep_only(&connected.database.session().await?, &query_names).await?;
@@ -116,23 +121,12 @@ async fn serve(context: &Arc<Context>, shard: &Shard, status: &mut ShardStatus) 
     })
 }
 
-/// A managed shard that has never answered is most likely still starting.
-fn explain(shard: &Shard, problem: Problem) -> Problem {
-    if problem.reason != "ShardUnreachable" || shard.spec.external.is_some() {
-        return problem;
-    }
-    let pod = format!("{}-0", names::database(&shard.name_any()));
-    match shard.database_id() {
-        None => Problem::progress("Starting", format!("waiting for pod {pod}; if this lasts, describe that pod")),
-        Some(_) => Problem { message: format!("{}; see pod {pod}", problem.message), ..problem },
-    }
-}
-
 async fn tidy(shard: &Connected) -> Result<()> {
     let mut db = shard.database.session().await?;
     publications::sweep(&db).await?;
     deliveries::expire(&mut db).await?;
     install::prune(&db).await?;
+    processes::drop_retired(&db).await?;
     shard.database.shrink();
     Ok(())
 }

@@ -133,7 +133,9 @@ pub async fn attempt(context: &Context, shard: &Shard) -> Result<()> {
 /// The volume goes first, so that a retry never finds a stopped shard whose fate is undecided.
 async fn remove_children(context: &Context, shard: &Shard, with_data: bool) -> Result<()> {
     let (children, object) = (context.lasting_children_of(shard), names::database(&shard.name_any()));
-    if with_data {
+    if with_data && shard.spec.cloud_native_pg.is_some() {
+        super::cloudnative::delete(context, shard).await?;
+    } else if with_data {
         children.delete::<PersistentVolumeClaim>(&object).await?;
         children.delete::<Secret>(&names::admin_secret(&shard.name_any())).await?;
     }

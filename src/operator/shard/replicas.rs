@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::Service};
 use kube::ResourceExt;
 
-use super::workload::Workload;
+use super::{rollout, workload::Workload};
 use crate::{
     api::{ReadReplicas, Shard},
     operator::{cache::namespace_of, context::Context, names, problem::Result},
@@ -59,11 +59,11 @@ pub async fn provide(context: &Context, shard: &Shard, workload: &Workload<'_>) 
         count
     };
     children.ensure(&caches.services, &name, workload.replicas_service()).await?;
-    children
-        .ensure(&caches.stateful_sets, &name, workload.replicas(count, context.capacity(shard).unwrap_or_default()))
-        .await?;
+    let set = workload.replicas(count, context.capacity(shard).unwrap_or_default());
+    children.ensure_with(&caches.stateful_sets, &name, |found| rollout::unless_unchanged(found, &set)).await?;
     let address = |index: u32| Address {
         host: format!("{name}-{index}.{}", context.host(namespace, &name)),
+        server_name: Some(workload.address.host.clone()),
         ..workload.address.clone()
     };
     Ok((0..ready.min(count)).map(address).collect())

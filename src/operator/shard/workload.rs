@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use super::rollout;
 use crate::{
     api::{ByteSize, Managed},
     operator::{Options, children::verbatim, names, pods},
@@ -45,8 +46,14 @@ ALTER ROLE CURRENT_USER PASSWORD :'password';
 SELECT format('CREATE DATABASE %I', :'name') WHERE NOT EXISTS (SELECT FROM pg_database WHERE datname = :'name') \gexec
 END"#;
 
+/// PostgreSQL reads a renewed certificate only when it is told to.
+const READINESS: &str = r#"loaded=$(cat /etc/tls/tls.crt)
+test "$loaded" = "$(cat /tmp/loaded.crt 2>/dev/null)" || { pg_ctl --silent reload && echo "$loaded" >/tmp/loaded.crt; }
+pg_isready --quiet --host 127.0.0.1"#;
+
 /// A replica starts from a new copy each time, and has no slot: it can never fill the primary's disk.
-const COPY_PRIMARY: &str = r#"rm -rf "$PGDATA" && PGPASSWORD=$POSTGRES_PASSWORD pg_basebackup --host "$PRIMARY" --username postgres \
+const COPY_PRIMARY: &str = r#"rm -rf "$PGDATA" && PGPASSWORD=$POSTGRES_PASSWORD PGSSLMODE=verify-full PGSSLROOTCERT=/etc/tls/ca.crt \
+    pg_basebackup --host "$PRIMARY" --username postgres \
 --pgdata "$PGDATA" --checkpoint fast --write-recovery-conf && exec docker-entrypoint.sh "$@""#;
 const IS_STREAMING: &str = r#"test "$(psql -Atc 'SELECT status FROM pg_stat_wal_receiver')" = streaming"#;
 
@@ -54,7 +61,8 @@ pub struct Workload<'a> {
     pub shard: &'a str,
     pub managed: &'a Managed,
     pub address: &'a Address,
-    pub password: &'a str,
+    /// Changes when the password that the server has is lost.
+    pub secret_epoch: &'a str,
     pub options: &'a Options,
 }
 
@@ -124,16 +132,31 @@ impl Workload<'_> {
         let mut pod = pods::restricted(OFFICIAL_UID, container);
         pod["terminationGracePeriodSeconds"] = 120.into();
         pod["imagePullSecrets"] = pods::pull_secrets(&self.options.image_pull_secrets);
+        // Across all of the fleet's shards, so that a dedicated one gets a node of its own where there is one.
+        let mut kind = labels.clone();
+        kind.remove("tenantry.dev/instance");
+        pod["topologySpreadConstraints"] = pods::spread(&kind);
         pod["nodeSelector"] = json!(scheduling.node_selector);
         pod["tolerations"] = json!(scheduling.tolerations);
         pod["priorityClassName"] = json!(scheduling.priority_class_name);
         pod["volumes"] = json!([
-            volume,
+            &volume,
+            {"name": "tls", "secret": {"secretName": names::TLS_SECRET, "defaultMode": 0o440}},
             {"name": "socket", "emptyDir": {}},
             {"name": "tmp", "emptyDir": {}},
             {"name": "shm", "emptyDir": {"medium": "Memory"}},
         ]);
-        let annotations = json!({"tenantry.dev/password": names::digest(self.password)});
+        let Managed { resources, parameters, .. } = self.managed;
+        let settings = json!([
+            self.image(),
+            resources,
+            parameters,
+            scheduling,
+            self.secret_epoch,
+            volume,
+            self.options.image_pull_secrets
+        ]);
+        let annotations = json!({rollout::SETTINGS: names::digest(settings.to_string())});
         json!({"spec": {
             "replicas": 1,
             "serviceName": name,
@@ -142,6 +165,10 @@ impl Workload<'_> {
             "selector": {"matchLabels": labels},
             "template": {"metadata": {"labels": labels, "annotations": annotations}, "spec": pod},
         }})
+    }
+
+    fn image(&self) -> &str {
+        self.managed.image.as_ref().unwrap_or(&self.options.postgres_image)
     }
 
     fn container(&self) -> Value {
@@ -163,17 +190,18 @@ impl Workload<'_> {
         let default_resources = json!({"requests": {"cpu": "100m", "memory": "512Mi"}});
         json!({
             "name": "postgres",
-            "image": self.managed.image.as_ref().unwrap_or(&self.options.postgres_image),
+            "image": self.image(),
             "args": std::iter::once("postgres".into()).chain(settings).collect::<Vec<String>>(),
             "env": env,
             "ports": [{"name": "postgres", "containerPort": self.address.port}],
             "resources": self.managed.resources.as_ref().map_or(default_resources, |resources| json!(resources)),
             // Crash recovery may take hours, and a restart would begin it again.
             "startupProbe": {"exec": {"command": ["sh", "-c", STARTUP]}, "periodSeconds": 1, "timeoutSeconds": 30, "failureThreshold": 86_400},
-            "readinessProbe": {"exec": {"command": ["pg_isready", "--quiet", "--host", "127.0.0.1"]}, "timeoutSeconds": 10},
+            "readinessProbe": {"exec": {"command": ["sh", "-c", READINESS]}, "timeoutSeconds": 10},
             "volumeMounts": [
                 {"name": "data", "mountPath": "/var/lib/postgresql"},
                 {"name": "socket", "mountPath": "/var/run/postgresql"},
+                {"name": "tls", "mountPath": "/etc/tls"},
                 {"name": "tmp", "mountPath": "/tmp"},
                 {"name": "shm", "mountPath": "/dev/shm"},
             ],
@@ -188,7 +216,13 @@ fn parameters(managed: &Managed) -> BTreeMap<String, String> {
         all.insert("shared_buffers".into(), format!("{}MB", ((bytes as u64 / 4) >> 20).max(16)));
     }
     all.extend(managed.parameters.iter().map(|(name, value)| (name.to_lowercase(), value.0.clone())));
-    all.insert("wal_level".into(), "logical".into());
+    let needed = [
+        ("wal_level", "logical"),
+        ("ssl", "on"),
+        ("ssl_cert_file", "/etc/tls/tls.crt"),
+        ("ssl_key_file", "/etc/tls/tls.key"),
+    ];
+    all.extend(needed.map(|(name, value)| (name.into(), value.into())));
     let libraries = all.entry("shared_preload_libraries".into()).or_default();
     if !libraries.contains("pg_stat_statements") {
         *libraries = format!("pg_stat_statements,{libraries}").trim_end_matches(',').into();

@@ -1,5 +1,6 @@
 //! Tenant: a place on a shard, credentials, and a host name that follows it.
 
+mod credentials;
 mod removal;
 
 use std::{sync::Arc, time::Duration};
@@ -7,20 +8,19 @@ use std::{sync::Arc, time::Duration};
 use kube::{ResourceExt, runtime::controller::Action};
 use serde_json::json;
 
+use self::credentials::Credentials;
 use super::{
     cache::{is_deleting, namespace_of},
-    children::generate,
     context::Context,
     names,
     problem::{Problem, Result, Severity},
-    roster::{Connected, waiting_for},
+    roster::waiting_for,
     status::{Ready, Reported},
 };
 use crate::{
     api::{Limits, Tenant, TenantStatus},
     routing::Whereabouts,
     store::{
-        Address, Login,
         accounts::{self, Account},
         logins,
         ownership::Ownership,
@@ -60,12 +60,18 @@ async fn serve(context: &Context, tenant: &Tenant, status: &mut TenantStatus) ->
     let stored = accounts::get(&shard.database.session().await?, &id).await?;
     check_holder(context, tenant, stored.as_ref())?;
 
-    let (token, password) = credentials(context, tenant, &ownership, &shard).await?;
+    // A Secret that is amiss must not keep a suspension from working, nor the host name from following a move.
+    let credentials = credentials::provide(context, tenant, &ownership).await;
     let limits = tenant.spec.limits.clone().unwrap_or_default().or(&context.fleet_spec(namespace).tenant_limits);
-    let account = account(tenant, &limits, &token, &password);
-    if stored.as_ref() != Some(&account) {
+    let wanted = match &credentials {
+        Ok(credentials) => Some(with_credentials(account(tenant, &limits, Account::default()), credentials)),
+        Err(_) => stored.clone().filter(|stored| stored.active).map(|stored| account(tenant, &limits, stored)),
+    };
+    if let Some(account) = wanted.filter(|wanted| stored.as_ref() != Some(wanted)) {
+        let passwords =
+            credentials.as_ref().map_or(("", None), |own| (own.password.as_str(), own.second_password.as_deref()));
         let seen_holder = stored.as_ref().and_then(|stored| stored.holder.as_deref());
-        accounts::put(&mut shard.database.session().await?, &id, &account, &password, seen_holder).await?;
+        accounts::put(&mut shard.database.session().await?, &id, &account, passwords, seen_holder).await?;
     }
     logins::sync(&shard.database, &id).await?;
     let alias = json!({"spec": {"type": "ExternalName", "externalName": shard.alias}});
@@ -74,6 +80,7 @@ async fn serve(context: &Context, tenant: &Tenant, status: &mut TenantStatus) ->
     if status.shard.replace(ownership.owner.clone()).as_ref() != Some(&ownership.owner) {
         context.caches.shards.wake(namespace, &ownership.owner);
     }
+    credentials?;
     Ok(match tenant.spec.suspend {
         true => Ready("Suspended", "its events are stored, and its queries are refused".into()),
         false => {
@@ -113,47 +120,24 @@ fn check_holder(context: &Context, tenant: &Tenant, stored: Option<&Account>) ->
     }
 }
 
-/// Keeps the tenant's Secret, and returns its token and password.
-async fn credentials(
-    context: &Context,
-    tenant: &Tenant,
-    ownership: &Ownership,
-    shard: &Connected,
-) -> Result<(String, String)> {
-    let namespace = namespace_of(tenant);
-    let (database, port) = context.roster(namespace).convention().ok_or_else(Problem::fleeting)?;
-    let host = context.host(namespace, &names::tenant_service(&ownership.tenant_id));
-    let sslmode = if shard.database.address.sslmode == "require" { "require" } else { "prefer" };
-    let (children, name) = (context.children_of(tenant), names::tenant_secret(&tenant.name_any()));
-    let secret = children.secret(&name, |data| {
-        generate(data, "token");
-        let login = Login { user: logins::role_name(&ownership.key), password: generate(data, "password") };
-        // Whichever shard the tenant began on, its uri stays as it is.
-        let earlier = data.get("uri").and_then(|uri| crate::store::parse_uri(uri).ok());
-        let sslmode = earlier.map_or(sslmode.into(), |(address, _)| address.sslmode);
-        let uri = Address { host: host.clone(), port, database: database.clone(), sslmode }.uri(&login);
-        let derived = [
-            ("uri", uri),
-            ("host", host.clone()),
-            ("port", port.to_string()),
-            ("user", login.user),
-            ("dbname", database.clone()),
-        ];
-        data.extend(derived.map(|(key, value)| (key.into(), value)));
-    });
-    let mut data = secret.await?;
-    Ok((generate(&mut data, "token"), generate(&mut data, "password")))
+fn with_credentials(account: Account, credentials: &Credentials) -> Account {
+    Account {
+        token_hash: accounts::hash(&credentials.token),
+        password_hash: accounts::hash(&credentials.password),
+        second_token_hash: credentials.second_token.as_deref().map(accounts::hash),
+        second_password_hash: credentials.second_password.as_deref().map(accounts::hash),
+        ..account
+    }
 }
 
-fn account(tenant: &Tenant, limits: &Limits, token: &str, password: &str) -> Account {
+fn account(tenant: &Tenant, limits: &Limits, base: Account) -> Account {
     Account {
         holder: tenant.metadata.name.clone(),
         active: true,
         suspended: tenant.spec.suspend,
-        token_hash: accounts::hash(token),
-        password_hash: accounts::hash(password),
         connections: limits.connections.unwrap_or(DEFAULT_CONNECTIONS) as i32,
         timeout: limits.statement_timeout.map_or(DEFAULT_TIMEOUT, |timeout| timeout.0),
         ingest_rate: limits.ingest_events_per_second.map(|rate| rate as i32),
+        ..base
     }
 }

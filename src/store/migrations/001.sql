@@ -3,13 +3,44 @@
 CREATE SCHEMA tenantry;
 CREATE SCHEMA tenantry_partitions;
 
+-- Changes when a standby is promoted or a backup restored, and not when the server restarts or crashes.
+CREATE FUNCTION tenantry.lineage() RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    lineage text := (SELECT system_identifier FROM pg_control_system()) || '/' || left(pg_walfile_name(pg_current_wal_lsn()), 8);
+BEGIN
+    -- A base backup that is simply started keeps its timeline, and leaves its label behind.
+    IF has_function_privilege('pg_read_file(text, boolean)', 'EXECUTE') THEN
+        RETURN lineage || '/' || md5(coalesce(pg_read_file('backup_label.old', true), ''));
+    END IF;
+    RETURN lineage;
+END $$;
+
 CREATE TABLE tenantry.shard (
     single boolean PRIMARY KEY DEFAULT true CHECK (single),
     fleet text NOT NULL,
     name text NOT NULL,
     database_id text NOT NULL DEFAULT gen_random_uuid(),
-    version integer NOT NULL
+    version integer NOT NULL,
+    -- The history and the start of the server on which it was last known to have lost no commit.
+    lineage text NOT NULL DEFAULT tenantry.lineage(),
+    trusted_start timestamptz NOT NULL DEFAULT pg_postmaster_start_time()
 );
+
+CREATE FUNCTION tenantry.is_trusted() RETURNS boolean
+LANGUAGE plpgsql STABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    -- A standby takes no writes, and the gateway asks its primary before it reads there.
+    RETURN (SELECT CASE WHEN trusted_start = pg_postmaster_start_time() OR pg_is_in_recovery() THEN true
+        ELSE lineage = tenantry.lineage() END FROM tenantry.shard);
+END $$;
+
+CREATE FUNCTION tenantry.require_trusted() RETURNS void
+LANGUAGE plpgsql STABLE PARALLEL SAFE AS $$
+BEGIN
+    IF NOT tenantry.is_trusted() THEN
+        RAISE 'this shard has failed over or was restored, and is not compared with the others yet' USING ERRCODE = 'cannot_connect_now';
+    END IF;
+END $$;
 
 -- Every shard lists every shard. The higher revision wins.
 CREATE TABLE tenantry.members (
@@ -60,8 +91,13 @@ CREATE TABLE tenantry.accounts (
     verifier text NOT NULL,
     connections integer NOT NULL,
     timeout_ms bigint NOT NULL,
-    ingest_rate integer
+    ingest_rate integer,
+    -- These work beside the first ones, for a rotation.
+    second_token_hash bytea,
+    second_password_hash bytea,
+    second_verifier text
 );
+CREATE INDEX ON tenantry.accounts (second_token_hash) WHERE second_token_hash IS NOT NULL;
 CREATE INDEX ON tenantry.accounts (token_hash);
 CREATE INDEX ON tenantry.accounts (tenant_id) WHERE NOT active OR ingest_rate IS NOT NULL;
 
@@ -115,6 +151,14 @@ CREATE TABLE tenantry.logins (
     applied text NOT NULL
 );
 
+-- `secret` is a hash of the password, from which the gateway makes its tickets.
+CREATE TABLE tenantry.process_logins (
+    name text PRIMARY KEY,
+    role text NOT NULL,
+    secret bytea NOT NULL,
+    retired_at timestamptz
+);
+
 CREATE TABLE tenantry.quiet (
     key text PRIMARY KEY,
     epoch bigint NOT NULL,
@@ -153,16 +197,21 @@ CREATE TABLE tenantry.arrivals (
 );
 
 -- Row security keys on this. It fails rather than let a shard that isn't the owner show no rows.
+-- SQL can change its own role, so the gateway must also show the tenant's ticket, which SQL can't make.
 CREATE FUNCTION tenantry.current_tenant() RETURNS text
 LANGUAGE plpgsql STABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
+    is_gateway boolean := starts_with(session_user, '{gateway}');
     tenant text;
     allowed boolean;
 BEGIN
-    SELECT o.tenant_id, starts_with(session_user, 'mover_') OR (a.active AND NOT a.suspended)
+    PERFORM tenantry.require_trusted();
+    SELECT o.tenant_id, (starts_with(session_user, 'mover_') OR (a.active AND NOT a.suspended)) AND (NOT is_gateway
+        OR current_setting('tenantry.ticket', true) = encode(sha256((SELECT secret FROM tenantry.process_logins WHERE name = session_user::text COLLATE "default")
+            || sha256(convert_to(o.tenant_id, 'UTF8'))), 'hex'))
     INTO tenant, allowed
-    FROM tenantry.ownership o LEFT JOIN tenantry.accounts a USING (tenant_id)
-    WHERE o.key = split_part(session_user, '_', 2) COLLATE "default" AND o.owner = (SELECT name FROM tenantry.shard);
+    FROM tenantry.shard s JOIN tenantry.ownership o ON o.owner = s.name LEFT JOIN tenantry.accounts a USING (tenant_id)
+    WHERE o.key = split_part(CASE WHEN is_gateway THEN current_setting('role') ELSE session_user END, '_', 2) COLLATE "default";
     IF tenant IS NULL THEN
         RAISE 'this shard does not hold your rows; connect again' USING ERRCODE = 'cannot_connect_now';
     ELSIF allowed IS NOT TRUE THEN
@@ -184,6 +233,7 @@ BEGIN
     IF current_setting('transaction_isolation') <> 'read committed' THEN
         RAISE 'a writer must be READ COMMITTED, or it could miss a change of owner';
     END IF;
+    PERFORM tenantry.require_trusted();
     held := ARRAY(
         SELECT tenant_id FROM tenantry.fences
         WHERE tenant_id = ANY (tenants) AND closed_until <= clock_timestamp()
@@ -279,7 +329,7 @@ GRANT USAGE ON SCHEMA tenantry TO {workers}, {movers};
 
 GRANT EXECUTE ON FUNCTION tenantry.admit, tenantry.last_commit, tenantry.ensure_partition TO {workers};
 GRANT SELECT ON tenantry.shard, tenantry.members, tenantry.ownership TO {workers};
-GRANT SELECT (tenant_id, active, token_hash) ON tenantry.accounts TO {workers};
+GRANT SELECT (tenant_id, active, token_hash, second_token_hash) ON tenantry.accounts TO {workers};
 GRANT SELECT, INSERT, DELETE ON tenantry.dead_letters TO {workers};
 GRANT SELECT, INSERT, UPDATE ON tenantry.deliveries, tenantry.reports TO {workers};
 

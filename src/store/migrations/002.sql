@@ -47,13 +47,14 @@ CREATE UNLOGGED TABLE tenantry.disk (line text, taken timestamptz NOT NULL DEFAU
 CREATE FUNCTION tenantry.settled(tenants text[]) RETURNS SETOF text
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT tenant_id FROM tenantry.ownership
-    WHERE tenant_id = ANY (tenants) AND owner = (SELECT name FROM tenantry.shard) AND move_id IS NULL
+    WHERE tenant_id = ANY (tenants) AND owner = (SELECT name FROM tenantry.shard) AND move_id IS NULL AND (SELECT tenantry.is_trusted())
     FOR KEY SHARE SKIP LOCKED
 $$;
 
+-- One that is not trusted may be in a move that it has forgotten.
 CREATE FUNCTION tenantry.is_in_move() RETURNS boolean
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    SELECT EXISTS (SELECT FROM tenantry.departures WHERE finished_at IS NULL)
+    SELECT NOT tenantry.is_trusted() OR EXISTS (SELECT FROM tenantry.departures WHERE finished_at IS NULL)
         OR EXISTS (SELECT FROM tenantry.arrivals WHERE stage NOT IN ('arrived', 'discarded'))
 $$;
 
@@ -68,8 +69,9 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT pg_relation_size(format('tenantry_partitions.%I', tenantry.partition_name(parent, start_seconds)))
 $$;
 
+-- Its plan is made while there is no mark yet, and must still be good when there are thousands.
 CREATE FUNCTION tenantry.touch() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off AS $$
 DECLARE
     tenant text := coalesce(NEW.tenant_id, OLD.tenant_id);
 BEGIN

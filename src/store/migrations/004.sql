@@ -83,7 +83,7 @@ DECLARE
         FOR KEY SHARE SKIP LOCKED);
 BEGIN
     RETURN QUERY SELECT tenant_id COLLATE "default" FROM tenantry.ownership
-    WHERE tenant_id = ANY (held) AND owner = (SELECT name FROM tenantry.shard);
+    WHERE tenant_id = ANY (held) AND owner = (SELECT name FROM tenantry.shard) AND (SELECT tenantry.is_trusted());
 END $$;
 
 REVOKE ALL ON FUNCTION tenantry.unfenced FROM PUBLIC;

@@ -74,7 +74,7 @@ impl Lane {
 
     /// False if nothing was due. An error if nothing got through.
     async fn deliver(&self, sender: &Sender, most: i64) -> anyhow::Result<bool> {
-        let postings = outbox::next(&self.database.session().await?, &self.name, most).await?;
+        let postings = outbox::next(&alerts::session(&self.database).await?, &self.name, most).await?;
         let (mut outcomes, mut failure) = (Vec::new(), None);
         for some in postings.chunks(AT_ONCE) {
             let sent =
@@ -102,7 +102,7 @@ impl Lane {
     /// A fence is waited out for a moment. What stays unrecorded is sent again.
     async fn settle(&self, outcomes: &[(&Posting, bool)]) -> anyhow::Result<()> {
         for _ in 0..if outcomes.is_empty() { 0 } else { 20 } {
-            if outbox::settle(&mut self.database.session().await?, &self.name, outcomes).await? {
+            if outbox::settle(&mut alerts::session(&self.database).await?, &self.name, outcomes).await? {
                 break;
             }
             tokio::time::sleep(Duration::from_millis(25)).await;
@@ -112,7 +112,7 @@ impl Lane {
 
     /// Alertmanager forgets an alert that isn't repeated.
     async fn remind(&self, sender: &Sender) -> anyhow::Result<()> {
-        let notices = alerts::firing(&self.database.session().await?, Rule::name_in(&self.name)).await?;
+        let notices = alerts::firing(&alerts::session(&self.database).await?, Rule::name_in(&self.name)).await?;
         stream::iter(notices)
             .map(Ok)
             .try_for_each_concurrent(AT_ONCE, |notice| async move { sender.send(&notice, 0).await })
@@ -123,6 +123,9 @@ impl Lane {
         tracing::warn!(receiver = self.name, error = cause, "can't deliver an alert");
         let trouble = format!("{}: {cause:.500}", self.name.rsplit('/').next().unwrap_or_default());
         let subject = reports::receivers_of(Rule::name_in(&self.name));
-        _ = async { reports::send(&self.database.session().await?, &self.name, &subject, Some(&trouble)).await }.await;
+        _ = async {
+            reports::send(&alerts::session(&self.database).await?, &self.name, &subject, Some(&trouble)).await
+        }
+        .await;
     }
 }

@@ -94,7 +94,7 @@ impl Watch {
 
     /// True if there may be more to do at once.
     async fn turn(&mut self) -> Result<bool> {
-        let mut db = self.database.session().await?;
+        let mut db = alerts::session(&self.database).await?;
         self.follow_rules(&db).await?;
         let turn = judge::turn(&mut db, &self.secret, &self.after, &self.rules, self.revision).await?;
         self.metrics.notices.inc_by(turn.notices as u64);

@@ -446,6 +446,27 @@ spec:
                       Events are posted to `/v1/events` on the Service `<pipeline>-ingest`, port
                       8080. This is the default.
                     nullable: true
+                    properties:
+                      tls:
+                        description: Speaks HTTPS on the same port. `{}` turns it on.
+                        nullable: true
+                        properties:
+                          secretRef:
+                            description: >-
+                              Your own `tls.crt` and `tls.key`. Unset, the operator issues and renews them,
+                              and `ca.crt` of Secret `<service>-tls` verifies them.
+                            nullable: true
+                            properties:
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                minLength: 1
+                                pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                        type: object
                     type: object
                   kafka:
                     description: Events are read from Kafka topics, each once.

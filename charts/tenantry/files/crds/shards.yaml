@@ -49,9 +49,40 @@ spec:
             default: {}
             description: Where the database comes from, and which tenants it takes.
             properties:
+              cloudNativePG:
+                description: >-
+                  CloudNativePG runs PostgreSQL, with failover and backups. Any field of its
+                  Cluster's spec may be set here.
+                nullable: true
+                properties:
+                  instances:
+                    default: 3
+                    description: >-
+                      The primary and its standbys. With three or more, every acknowledged event is
+                      on a standby too.
+                    format: uint32
+                    minimum: 1.0
+                    type: integer
+                  storage:
+                    description: Each instance's volume.
+                    properties:
+                      size:
+                        description: The volume's size.
+                        maxLength: 24
+                        minimum: 0.0
+                        pattern: ^[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?$
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - size
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                required:
+                - storage
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               deletionPolicy:
                 default: Retain
-                description: "`Delete` removes a managed shard's volume and Secret with it. `Retain` keeps them for a later Shard of this name."
+                description: "`Delete` removes a managed shard's volume and Secret, or its CloudNativePG Cluster, with it. `Retain` keeps them for a later Shard of this name."
                 enum:
                 - Retain
                 - Delete
@@ -67,7 +98,8 @@ spec:
                   secretRef:
                     description: >-
                       A Secret in this namespace whose key `uri` is an administrator's
-                      `postgresql://` URI.
+                      `postgresql://` URI. The server is verified against its key `ca.crt`, or the public
+                      authorities, unless the URI has another `sslmode`.
                     properties:
                       name:
                         description: The Secret's name.
@@ -357,12 +389,14 @@ spec:
                 type: boolean
             type: object
             x-kubernetes-validations:
-            - message: set managed or external, not both
-              rule: "!(has(self.managed) && has(self.external))"
+            - message: set one of managed, external and cloudNativePG, not both
+              rule: "[has(self.managed), has(self.external), has(self.cloudNativePG)].filter(set, set).size() <= 1"
             - message: >-
-                a shard can't change between managed and external; add a new one and drain this
-                one
-              rule: has(self.external) == has(oldSelf.external)
+                a shard can't change between managed, external and cloudNativePG; add a new one
+                and drain this one
+              rule: >-
+                has(self.external) == has(oldSelf.external) && has(self.cloudNativePG) ==
+                has(oldSelf.cloudNativePG)
           status:
             description: What the operator last saw.
             nullable: true

@@ -50,6 +50,21 @@ spec:
                 default: false
                 description: Takes over the rows that an earlier Tenant with this id left behind.
                 type: boolean
+              credentialsSecretRef:
+                description: >-
+                  Your own Secret with any of `token`, `password`, `secondToken` and
+                  `secondPassword`. They are copied into Secret `<name>-tenant`, and the rest are generated.
+                nullable: true
+                properties:
+                  name:
+                    description: The Secret's name.
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - name
+                type: object
               deletionPolicy:
                 default: Retain
                 description: "`Delete` removes the tenant's rows with this resource. `Retain` keeps them."

@@ -1,0 +1,82 @@
+//! `erase`: writes an Erasure once the user has confirmed it, and waits for its counts.
+
+use std::io::IsTerminal;
+
+use anyhow::ensure;
+use jiff::Timestamp;
+use kube::{ResourceExt, api::PostParams};
+
+use super::session::{Session, readiness, row};
+use crate::{
+    api::{Erased, Erasure, ErasureSpec, Tenant},
+    operator::Reported,
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The Tenant's name.
+    #[arg(required_unless_present = "tenant_id", conflicts_with = "tenant_id")]
+    tenant: Option<String>,
+    /// Instead: the id of rows that were retained.
+    #[arg(long)]
+    tenant_id: Option<String>,
+    /// Only this pipeline's rows.
+    #[arg(long)]
+    pipeline: Option<String>,
+    /// Only rows with this value, as COLUMN=VALUE or extra.PATH=VALUE. It may be repeated.
+    #[arg(long = "match", value_parser = pair)]
+    values: Vec<(String, String)>,
+    /// Only rows from this time on, such as 2026-03-01T00:00:00Z.
+    #[arg(long)]
+    from: Option<Timestamp>,
+    /// Only rows before this time.
+    #[arg(long)]
+    before: Option<Timestamp>,
+    /// Doesn't ask first.
+    #[arg(long)]
+    yes: bool,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.trim().into(), value.into())).ok_or("write it as COLUMN=VALUE")
+}
+
+pub async fn run(
+    session: &Session,
+    Options { tenant, tenant_id, pipeline, values, from, before, yes }: Options,
+) -> anyhow::Result<()> {
+    let tenant_id = match tenant {
+        Some(name) => session.get::<Tenant>(&name).await?.id(),
+        None => tenant_id.unwrap_or_default(),
+    };
+    let (given, values) = (values.len(), values.into_iter().collect::<std::collections::BTreeMap<_, _>>());
+    ensure!(values.len() == given, "a column is matched twice, and no row has two values; erase each apart");
+    let spec = ErasureSpec { tenant_id, pipeline, values: (given > 0).then_some(values), from, before };
+    if !yes {
+        ensure!(std::io::stdin().is_terminal(), "erasing can't be undone; add --yes to go on");
+        eprint!("This erases the rows of {} for good. Type the tenant's id to go on: ", serde_json::json!(spec));
+        ensure!(
+            std::io::stdin().lines().next().transpose()?.is_some_and(|line| line.trim() == spec.tenant_id),
+            "nothing was erased"
+        );
+    }
+    let mut erasure = Erasure::new("", spec);
+    (erasure.metadata.name, erasure.metadata.generate_name) = (None, Some("erasure-".into()));
+    let name = session.api().create(&PostParams::default(), &erasure).await?.name_any();
+    let describe = |erasure: &Erasure| {
+        let (reason, message) = readiness(&erasure.status().conditions);
+        (!["Erased", "Refused"].contains(&reason.as_str())).then(|| format!("{name} {reason}: {message}"))
+    };
+    let erasure = session.follow(&name, describe).await?;
+    ensure!(
+        erasure.status().conditions.is_ready(),
+        "{name} was refused: {}",
+        readiness(&erasure.status().conditions).1
+    );
+    let Erased { events, archived_events, derived_rows, dead_letters, alerts } =
+        erasure.status().erased.unwrap_or_default();
+    let counts = format!(
+        "{events} events, {archived_events} archived events, {derived_rows} derived rows, {dead_letters} dead letters and {alerts} alerts"
+    );
+    session.print(&erasure, &[row([&format!("{name} erased {counts}")])])
+}

@@ -1,0 +1,118 @@
+//! One command's way to its fleet, and to its user.
+
+use std::{
+    io::{IsTerminal, Write},
+    time::Duration,
+};
+
+use anyhow::Context;
+use k8s_openapi::api::core::v1::Secret;
+use kube::{
+    Api, Client, Config,
+    api::ListParams,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use serde::Serialize;
+use tabwriter::TabWriter;
+
+use super::Common;
+use crate::{
+    api::Conditions,
+    operator::{Kind, SecretData, secret_data},
+};
+
+const POLL: Duration = Duration::from_millis(300);
+
+pub struct Session {
+    pub client: Client,
+    pub wants_json: bool,
+}
+
+impl Session {
+    pub async fn open(Common { namespace, context, kubeconfig, output }: Common) -> anyhow::Result<Self> {
+        let options = KubeConfigOptions { context, ..Default::default() };
+        let mut config = match (kubeconfig, &options.context) {
+            (Some(path), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
+            (None, Some(_)) => Config::from_kubeconfig(&options).await?,
+            (None, None) => Config::infer().await.context("finding a cluster")?,
+        };
+        config.default_namespace = namespace.unwrap_or(config.default_namespace);
+        // A replay answers only when it is done, and a tunnel may lie idle.
+        (config.read_timeout, config.write_timeout) = (None, None);
+        Ok(Self { client: Client::try_from(config)?, wants_json: output.is_some() })
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.client.default_namespace()
+    }
+
+    pub fn api<K: Kind>(&self) -> Api<K> {
+        Api::default_namespaced(self.client.clone())
+    }
+
+    pub async fn get<K: Kind>(&self, name: &str) -> anyhow::Result<K> {
+        let found = self.api().get_opt(name).await.with_context(|| format!("reading {} {name}", K::kind(&())))?;
+        found.with_context(|| format!("namespace {} has no {} {name}", self.namespace(), K::kind(&())))
+    }
+
+    pub async fn list<K: Kind>(&self) -> anyhow::Result<Vec<K>> {
+        Ok(self.api().list(&ListParams::default()).await.with_context(|| format!("listing {}", K::plural(&())))?.items)
+    }
+
+    pub async fn secret(&self, name: &str) -> anyhow::Result<SecretData> {
+        Ok(secret_data(&self.get::<Secret>(name).await?))
+    }
+
+    /// Shows the line that `describe` gives for the resource on stderr, until it gives none.
+    pub async fn follow<K: Kind>(&self, name: &str, describe: impl Fn(&K) -> Option<String>) -> anyhow::Result<K> {
+        let (is_terminal, mut shown) = (std::io::stderr().is_terminal(), String::new());
+        loop {
+            let object = self.get(name).await?;
+            match describe(&object) {
+                None if is_terminal => break eprint!("\r\x1b[K"),
+                None => break,
+                Some(line) if line == shown => {}
+                Some(line) => {
+                    if is_terminal {
+                        eprint!("\r\x1b[K{:.110}", plain(&line))
+                    } else {
+                        eprintln!("{}", plain(&line))
+                    }
+                    shown = line;
+                }
+            }
+            tokio::time::sleep(POLL).await;
+        }
+        self.get(name).await
+    }
+
+    /// Prints `value` for a program, or the rows for a person, with their columns aligned.
+    pub fn print(&self, value: &impl Serialize, rows: &[Vec<String>]) -> anyhow::Result<()> {
+        let mut out = TabWriter::new(Vec::new()).padding(3);
+        if self.wants_json {
+            writeln!(out, "{}", serde_json::to_string(value)?)?;
+        } else {
+            rows.iter().try_for_each(|row| {
+                writeln!(out, "{}", row.iter().map(|cell| plain(cell)).collect::<Vec<_>>().join("\t"))
+            })?;
+        }
+        // A reader that has had enough, such as head, is no error.
+        _ = std::io::stdout().write_all(&out.into_inner()?);
+        Ok(())
+    }
+}
+
+/// Tenants' text can't steer the terminal.
+fn plain(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+pub fn row<const N: usize>(cells: [&dyn ToString; N]) -> Vec<String> {
+    cells.iter().map(|cell| cell.to_string()).collect()
+}
+
+/// The reason and the message of `Ready`.
+pub fn readiness(conditions: &Conditions) -> (String, String) {
+    let pending = || ("Pending".into(), "the operator hasn't seen it yet".into());
+    conditions.ready().map_or_else(pending, |ready| (ready.reason.clone(), ready.message.clone()))
+}

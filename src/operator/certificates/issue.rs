@@ -1,0 +1,62 @@
+//! Makes and reads certificates.
+
+use anyhow::Context;
+use jiff::{SignedDuration, Timestamp};
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+};
+use x509_parser::{pem::parse_x509_pem, time::ASN1Time};
+
+const AUTHORITY_DAYS: i64 = 3650;
+const SERVER_DAYS: i64 = 365;
+
+/// Both in PEM.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pair {
+    pub certificate: String,
+    pub key: String,
+}
+
+fn parameters(subject: &str, names: Vec<String>, days: i64, now: Timestamp) -> anyhow::Result<CertificateParams> {
+    let time =
+        |offset: SignedDuration| ASN1Time::from_timestamp((now + offset).as_second()).map(|time| time.to_datetime());
+    let mut parameters = CertificateParams::new(names)?;
+    parameters.distinguished_name.push(DnType::CommonName, subject);
+    // Early enough for a machine whose clock is behind.
+    (parameters.not_before, parameters.not_after) =
+        (time(SignedDuration::from_hours(-1))?, time(SignedDuration::from_hours(24 * days))?);
+    Ok(parameters)
+}
+
+pub fn authority(now: Timestamp) -> anyhow::Result<Pair> {
+    // Two of one name in a bundle would confuse OpenSSL.
+    let subject = format!("Tenantry {}", hex::encode(rand::random::<[u8; 6]>()));
+    let (mut parameters, key) = (parameters(&subject, Vec::new(), AUTHORITY_DAYS, now)?, KeyPair::generate()?);
+    parameters.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    parameters.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    Ok(Pair { certificate: parameters.self_signed(&key)?.pem(), key: key.serialize_pem() })
+}
+
+pub fn server(authority: &Pair, names: &[String], now: Timestamp) -> anyhow::Result<Pair> {
+    let issuer = Issuer::from_ca_cert_pem(&authority.certificate, KeyPair::from_pem(&authority.key)?)?;
+    let (mut parameters, key) = (parameters("Tenantry server", names.into(), SERVER_DAYS, now)?, KeyPair::generate()?);
+    parameters.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+    parameters.use_authority_key_identifier_extension = true;
+    Ok(Pair { certificate: parameters.signed_by(&key, &issuer)?.pem(), key: key.serialize_pem() })
+}
+
+/// From when and until when the first certificate is valid.
+pub fn validity(pem: &str) -> anyhow::Result<(Timestamp, Timestamp)> {
+    let (_, pem) = parse_x509_pem(pem.as_bytes()).ok().context("it holds no certificate in PEM")?;
+    let certificate = pem.parse_x509()?;
+    let validity = certificate.validity();
+    Ok((
+        Timestamp::from_second(validity.not_before.timestamp())?,
+        Timestamp::from_second(validity.not_after.timestamp())?,
+    ))
+}
+
+/// Whether a third of its life or less is left.
+pub fn is_aging(pem: &str, now: Timestamp) -> bool {
+    !validity(pem).is_ok_and(|(start, end)| end.duration_since(now) > end.duration_since(start) / 3)
+}

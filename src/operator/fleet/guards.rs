@@ -1,0 +1,64 @@
+//! The NetworkPolicies and disruption budgets of a fleet's pods.
+
+use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use crate::{
+    api::Fleet,
+    operator::{context::Context, names, pods, problem::Result},
+};
+
+pub async fn provide(context: &Context, fleet: &Fleet) -> Result<()> {
+    let (children, caches, name, allowed) =
+        (context.children_of(fleet), &context.caches, fleet.name_any(), &fleet.spec.allow_from);
+    let operator = json!({
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": context.client.default_namespace()}},
+        "podSelector": selector(&["operator"]),
+    });
+    let cloudnative = json!({"podSelector": {"matchExpressions": [{"key": "cnpg.io/cluster", "operator": "Exists"}]}});
+    let own =
+        [operator, cloudnative, json!({"podSelector": selector(&["shard", "replica", "ingest", "gateway", "upkeep"])})];
+    let telemetry = json!({"ports": [{"port": "telemetry"}]});
+    for (components, rules) in [
+        (&["shard", "replica"][..], vec![rule("postgres", &allowed.sql, &own)]),
+        (&["ingest"], vec![Some(telemetry.clone()), rule(8080, &allowed.ingest, &[])]),
+        (&["gateway"], vec![Some(telemetry.clone()), rule(8080, &allowed.gateway, &[])]),
+        (&["upkeep"], vec![Some(telemetry.clone())]),
+    ] {
+        let rules: Vec<_> = rules.into_iter().flatten().collect();
+        let policy =
+            json!({"spec": {"podSelector": selector(components), "policyTypes": ["Ingress"], "ingress": rules}});
+        children.ensure(&caches.policies, &names::of_fleet(&name, components[0]), policy).await?;
+    }
+    for component in ["shard", "gateway"] {
+        children
+            .ensure(&caches.budgets, &names::of_fleet(&name, component), pods::budget(selector(&[component])))
+            .await?;
+    }
+    Ok(())
+}
+
+fn selector(components: &[&str]) -> Value {
+    let component = json!({"key": "app.kubernetes.io/component", "operator": "In", "values": components});
+    json!({"matchLabels": {"app.kubernetes.io/name": "tenantry"}, "matchExpressions": [component]})
+}
+
+/// None admits nobody: to Kubernetes, an empty list of peers means everyone.
+fn rule(port: impl Into<Value>, peers: &Option<Vec<NetworkPolicyPeer>>, own: &[Value]) -> Option<Value> {
+    let from: Option<Vec<_>> =
+        peers.as_ref().map(|peers| peers.iter().map(|peer| json!(peer)).chain(own.iter().cloned()).collect());
+    (from != Some(Vec::new())).then(|| json!({"ports": [{"port": port.into()}], "from": from}))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_list_admits_nobody_and_none_admits_all() {
+        assert_eq!(rule(8080, &Some(Vec::new()), &[]), None);
+        assert_eq!(rule(8080, &None, &[json!("own")]).unwrap()["from"], Value::Null);
+        assert_eq!(rule(8080, &Some(Vec::new()), &[json!("own")]).unwrap()["from"], json!(["own"]));
+    }
+}

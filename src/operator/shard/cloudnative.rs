@@ -1,0 +1,149 @@
+//! A server that CloudNativePG runs. Failover, backup and restore are its work.
+
+use kube::{
+    Api, ResourceExt,
+    api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams},
+};
+use serde_json::{Value, json};
+
+use super::{
+    server::{DEFAULT_PORT, Server, convention},
+    workload::SUPERUSER,
+};
+use crate::{
+    api::{CloudNativePG, Shard},
+    operator::{
+        cache::namespace_of,
+        children::WANTED,
+        context::Context,
+        names::{self, MADE_FOR, MANAGED_BY},
+        problem::{Problem, Result},
+        status::unless_gone,
+    },
+    store::{Address, Login},
+};
+
+fn clusters(context: &Context, shard: &Shard) -> Api<DynamicObject> {
+    let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("postgresql.cnpg.io", "v1", "Cluster"));
+    Api::namespaced_with(context.client.clone(), namespace_of(shard), &kind)
+}
+
+fn made_for(shard: &Shard) -> String {
+    format!("Shard/{}", shard.name_any())
+}
+
+pub async fn run(context: &Context, shard: &Shard, spec: &CloudNativePG) -> Result<Server> {
+    let (namespace, name, api) = (namespace_of(shard), names::cluster(&shard.name_any()), clusters(context, shard));
+    let ((database, _), (ca, bad_certificate)) =
+        (convention(context, shard)?, context.shards_certificate(namespace).await?);
+    let address = Address {
+        host: context.host(namespace, &format!("{name}-rw")),
+        port: DEFAULT_PORT,
+        database,
+        ca: Some(ca),
+        ..Address::default()
+    };
+    let (wanted, found) = (cluster_spec(spec, &address), api.get_opt(&name).await?);
+    let (hash, mut refusal) = (names::digest(wanted.to_string()), None);
+    if found.as_ref().is_some_and(|found| found.annotations().get(MADE_FOR) != Some(&made_for(shard))) {
+        return Err(Problem::fault(
+            "NameTaken",
+            format!("Cluster {name} exists and wasn't made for this; use it as an external shard"),
+        ));
+    } else if found.as_ref().is_none_or(|found| found.annotations().get(WANTED) != Some(&hash)) {
+        // It owns its volumes, so it has no owner that would take it along.
+        let metadata = json!({"name": name, "labels": {MANAGED_BY: "tenantry"}, "annotations": {MADE_FOR: made_for(shard), WANTED: hash}});
+        let cluster =
+            json!({"apiVersion": "postgresql.cnpg.io/v1", "kind": "Cluster", "metadata": metadata, "spec": wanted});
+        refusal =
+            api.patch(&name, &PatchParams::apply("tenantry").force(), &Patch::Apply(cluster)).await.err().map(explain);
+    }
+    let Some(found) = found else { return Err(refusal.unwrap_or_else(|| starting(&name))) };
+    let secret = context.users_secret(namespace, &format!("{name}-superuser")).await;
+    let secret = secret.map_err(|problem| if problem.reason == "SecretMissing" { starting(&name) } else { problem })?;
+    let login = Login { user: SUPERUSER.into(), password: secret.get("password").cloned().unwrap_or_default() };
+    // Acknowledged events would wait for a standby that isn't there yet.
+    let is_forming =
+        shard.database_id().is_none() && found.data["status"]["readyInstances"].as_u64() < Some(spec.instances.into());
+    if is_forming {
+        return Err(starting(&name));
+    }
+    Ok(Server { shortfall: bad_certificate.or(refusal), ..Server::at(address, login) })
+}
+
+pub async fn delete(context: &Context, shard: &Shard) -> Result<()> {
+    let (name, api) = (names::cluster(&shard.name_any()), clusters(context, shard));
+    match api.get_opt(&name).await? {
+        Some(found) if found.annotations().get(MADE_FOR) == Some(&made_for(shard)) => {
+            unless_gone(api.delete(&name, &DeleteParams::default()).await)
+        }
+        _ => Ok(()),
+    }
+}
+
+fn starting(name: &str) -> Problem {
+    Problem::progress("Starting", format!("waiting for Cluster {name}; if this lasts, describe it"))
+}
+
+fn explain(error: kube::Error) -> Problem {
+    match error {
+        kube::Error::Api(status) if status.code == 404 => Problem::fault(
+            "CloudNativePGMissing",
+            "CloudNativePG is not installed; install it, or use a managed or an external shard",
+        ),
+        kube::Error::Api(status) if status.code != 403 => {
+            Problem::fault("ClusterRefused", format!("CloudNativePG refuses it: {}", status.message))
+        }
+        other => other.into(),
+    }
+}
+
+/// The user's settings, over safe defaults and under what Tenantry can't do without.
+fn cluster_spec(spec: &CloudNativePG, address: &Address) -> Value {
+    let mut cluster = json!({"postgresql": {"parameters": {
+        "max_connections": "300",
+        "max_locks_per_transaction": "256",
+        "max_logical_replication_workers": "16",
+        "max_slot_wal_keep_size": format!("{}MB", ((spec.storage.size.0 / 4) >> 20).max(64)),
+        "wal_retrieve_retry_interval": "200ms",
+        "pg_stat_statements.max": "50000",
+        "log_parameter_max_length": "0",
+    }}});
+    if spec.instances > 1 {
+        // So that a failover loses no acknowledged event. Of two instances, one must be able to go on alone.
+        let durability = if spec.instances > 2 { "required" } else { "preferred" };
+        cluster["postgresql"]["synchronous"] = json!({"method": "any", "number": 1, "dataDurability": durability});
+    }
+    json_patch::merge(&mut cluster, &json!(spec));
+    if cluster["bootstrap"].as_object().is_none_or(|ways| ways.keys().all(|way| way == "initdb")) {
+        cluster["bootstrap"]["initdb"]["database"] = json!(address.database);
+    }
+    let own_database_only = json!(format!("host postgres,template1 +{} all reject", address.roles().readers));
+    let rules = cluster["postgresql"]["pg_hba"].as_array().cloned().unwrap_or_default();
+    let needed = json!({
+        "enableSuperuserAccess": true,
+        "certificates": {"serverTLSSecret": names::TLS_SECRET, "serverCASecret": names::TLS_SECRET},
+        "postgresql": {"parameters": {"wal_level": "logical"}, "pg_hba": ([vec![own_database_only], rules].concat())},
+    });
+    json_patch::merge(&mut cluster, &needed);
+    cluster
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settings_pass_through_but_cannot_take_what_tenantry_needs() {
+        let spec = "{storage: {size: 4Gi, storageClass: fast}, backup: {target: primary}, bootstrap: {recovery: {source: old}},
+            enableSuperuserAccess: false, postgresql: {parameters: {max_connections: '50', wal_level: replica}}}";
+        let cluster = cluster_spec(&serde_saphyr::from_str(spec).unwrap(), &Address::default());
+        let paths = "storage/storageClass backup/target bootstrap enableSuperuserAccess postgresql/parameters/max_connections \
+            postgresql/parameters/wal_level postgresql/synchronous/dataDurability";
+        let values: Vec<_> = paths.split(' ').map(|path| cluster.pointer(&format!("/{path}")).unwrap()).collect();
+        assert_eq!(
+            json!(values),
+            json!(["fast", "primary", {"recovery": {"source": "old"}}, true, "50", "logical", "required"])
+        );
+    }
+}

@@ -1,0 +1,103 @@
+//! A server that the operator runs.
+
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use kube::ResourceExt;
+use serde_json::json;
+
+use super::{
+    replicas, rollout,
+    server::{Server, convention},
+    volume,
+    workload::{SUPERUSER, Workload},
+};
+use crate::{
+    api::{ByteSize, Managed, Shard},
+    operator::{
+        cache::namespace_of,
+        children::{Children, generate},
+        context::Context,
+        names,
+        problem::{Problem, Result},
+    },
+    store::{Address, Database, Login, parse_uri, processes},
+};
+
+/// In the administrator's Secret: it is new when the password that the server has is lost, which restarts the pod.
+const EPOCH: &str = "epoch";
+
+pub async fn run(context: &Context, shard: &Shard, managed: &Managed) -> Result<Server> {
+    let (namespace, name) = (namespace_of(shard), shard.name_any());
+    let (children, caches, object) = (context.lasting_children_of(shard), &context.caches, names::database(&name));
+    let ((database, port), (ca, bad_certificate)) =
+        (convention(context, shard)?, context.shards_certificate(namespace).await?);
+    let fresh = Address { host: context.host(namespace, &object), port, database, ca: Some(ca), ..Address::default() };
+    let secret_name = names::admin_secret(&name);
+    let secret = children.secret(&secret_name, |data| {
+        let login = Login { user: SUPERUSER.into(), password: generate(data, "password") };
+        data.insert("password".into(), login.password.clone());
+        let (address, login) = data.get("uri").and_then(|uri| parse_uri(uri).ok()).unwrap_or_else(|| {
+            data.remove(EPOCH);
+            (fresh.clone(), login)
+        });
+        generate(data, EPOCH);
+        data.insert("uri".into(), Address { host: fresh.host.clone(), ..address }.uri(&login));
+    });
+    let secret = secret.await?;
+    let (stored, mut login) = parse_uri(&secret["uri"]).map_err(|cause| Problem::fault("BadSecret", cause))?;
+    let address = Address { database: stored.database, port: stored.port, ..fresh };
+
+    let workload =
+        Workload { shard: &name, managed, address: &address, secret_epoch: &secret[EPOCH], options: &context.options };
+    let not_resized = claim(context, &children, shard, &workload).await?;
+    children.ensure(&caches.services, &object, workload.service()).await?;
+    let not_rolled = rollout::apply(context, &children, shard, workload.stateful_set()).await?;
+    if login.password != secret["password"] {
+        login = change_password(&name, &address, login, &secret["password"]).await?;
+        children.secret(&secret_name, |data| _ = data.insert("uri".into(), address.uri(&login))).await?;
+    }
+    let replicas = replicas::provide(context, shard, &workload).await?;
+    Ok(Server { replicas, shortfall: bad_certificate.or(not_resized).or(not_rolled), ..Server::at(address, login) })
+}
+
+/// Returns why the volume can't be as large as it should, if it can't.
+async fn claim(
+    context: &Context,
+    children: &Children<'_>,
+    shard: &Shard,
+    workload: &Workload<'_>,
+) -> Result<Option<Problem>> {
+    let (namespace, object, claims) = (namespace_of(shard), names::database(workload.shard), &context.caches.claims);
+    let usage = context.roster(namespace).get(workload.shard).and_then(|connected| connected.gauge.lock().disk);
+    let claim = |found: Option<&PersistentVolumeClaim>| match found.and_then(|found| found.spec.clone()) {
+        None => workload.claim(),
+        // Only its size can change, and only upwards, once it is bound.
+        Some(spec) => {
+            let is_bound = found.and_then(|found| found.status.as_ref()?.phase.as_deref()) == Some("Bound");
+            let mut body = json!({"spec": spec});
+            let size = &mut body["spec"]["resources"]["requests"]["storage"];
+            if is_bound && let Ok(claimed) = serde_json::from_value::<ByteSize>(size.clone()) {
+                *size = json!(volume::wanted(&workload.managed.storage, claimed, usage));
+            }
+            body
+        }
+    };
+    match children.ensure_with(claims, &object, claim).await {
+        Err(problem) if problem.reason == "KubernetesError" && claims.get(namespace, &object).is_some() => {
+            Ok(Some(Problem::fault("VolumeNotResized", format!("its volume can't grow: {}", problem.message))))
+        }
+        claimed => claimed.map(|_| None),
+    }
+}
+
+/// The Secret's `uri` has the password that the server had, until it has the one in `password`.
+async fn change_password(shard: &str, address: &Address, old: Login, password: &str) -> Result<Login> {
+    let new = Login { password: password.into(), ..old.clone() };
+    let connect = async |login: &Login| {
+        Database::new(shard, address.clone(), login.clone(), "tenantry operator", 1)?.session().await
+    };
+    // A pod that has started since has set it by itself.
+    if connect(&new).await.is_err() {
+        processes::set_own_password(&connect(&old).await?, password).await?;
+    }
+    Ok(new)
+}
