@@ -44,9 +44,9 @@ soak: rust
 bench: rust
 	@e2e/tools postgres kafka s3
 	cargo bench --locked --bench suite -- $(ONLY)
-ifneq ($(filter gateway,$(or $(ONLY),gateway)),)
+ifneq ($(filter gateway scale,$(or $(ONLY),gateway)),)
 	@$(MAKE) --no-print-directory up PROFILE=release
-	e2e/run cargo bench --locked --offline --bench suite -- --on-cluster
+	TENANTRY_PATIENCE_SECONDS=1800 e2e/run cargo bench --locked --offline --bench suite -- --on-cluster $(ONLY)
 endif
 
 crds: rust

@@ -1,5 +1,5 @@
 //! Tenantry: multi-tenant analytics on PostgreSQL, run by a Kubernetes operator.
-//! `docs/development.md` has the map of these modules.
+//! `docs/contributing.md` has the map of these modules.
 
 pub mod api;
 pub mod archive;

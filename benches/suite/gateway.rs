@@ -29,7 +29,7 @@ const LOOK: Duration = Duration::from_secs(15);
 
 pub async fn run() {
     let fleet = set_up().await;
-    let _ingest = AbortOnDropHandle::new(tokio::spawn(ingest(fleet.sender("findings").await)));
+    let writes = AbortOnDropHandle::new(tokio::spawn(ingest(fleet.sender("findings").await)));
     let mut neighbours = Vec::new();
     for tenant in NEIGHBOURS {
         neighbours.push((
@@ -75,7 +75,7 @@ pub async fn run() {
     let scan = async move |caller: Arc<Caller>| loop {
         caller.rows("/v1/queries/dashboard").await;
     };
-    let _noise = [(); 3].map(|()| AbortOnDropHandle::new(tokio::spawn(scan(noisy_tenant.clone()))));
+    let noise = [(); 3].map(|()| AbortOnDropHandle::new(tokio::spawn(scan(noisy_tenant.clone()))));
     let noisy = p95().await;
     fleet.apply("Fleet/bench", &policy("Automatic"));
     fleet.expect("tenantmigrations", ".items[*].spec.tenant", "t0").await;
@@ -88,6 +88,8 @@ pub async fn run() {
         [quiet, noisy, isolated].map(report::time).join(", "),
     );
     report::at_most("After / quiet", isolated.div_duration_f64(quiet), 1.5);
+    drop((writes, noise));
+    fleet.kubectl(&format!("delete namespace {}", fleet.namespace));
 }
 
 fn shard(cpu: &str) -> String {

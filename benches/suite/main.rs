@@ -11,18 +11,25 @@ mod gateway;
 mod ingest;
 mod moves;
 mod report;
+mod scale;
 #[path = "../../tests/support/mod.rs"]
 pub mod support;
 mod upkeep;
 
 #[tokio::main]
 async fn main() {
-    // It runs apart, since the cluster that it needs would take time from the others.
-    if std::env::args().any(|argument| argument == "--on-cluster") {
-        return gateway::run().await;
-    }
     let words: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     let is_wanted = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
+    // These run apart, since the cluster that they need would take time from the others.
+    if std::env::args().any(|argument| argument == "--on-cluster") {
+        if is_wanted("gateway") {
+            gateway::run().await;
+        }
+        if is_wanted("scale") {
+            scale::run().await;
+        }
+        return;
+    }
     if is_wanted("ingest") {
         ingest::run().await;
     }

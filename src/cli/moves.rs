@@ -12,7 +12,7 @@ use super::{
     status,
 };
 use crate::{
-    api::{Phase, Shard, Tenant, TenantMigration, TenantMigrationSpec},
+    api::{Phase, Shard, ShardRole, Tenant, TenantMigration, TenantMigrationSpec},
     operator::{Reported, names},
 };
 
@@ -101,8 +101,12 @@ pub async fn drain(session: &Session, Drain { shard: name, undo, no_wait }: Drai
     session.get::<Shard>(&name).await?;
     if !undo {
         status::fleet(session).await.context("only a Fleet moves tenants")?;
-        let has_other = session.list::<Shard>().await?.iter().any(|other| other.name_any() != name && other.is_open());
-        ensure!(has_other, "no other shard takes tenants; add one first");
+        let has_other = session
+            .list::<Shard>()
+            .await?
+            .iter()
+            .any(|other| other.name_any() != name && other.is_open() && other.spec.role == ShardRole::Pooled);
+        ensure!(has_other, "no other pool takes tenants; add one first");
     }
     let mut shard = session
         .api::<Shard>()

@@ -63,6 +63,8 @@ pub struct Mover {
     copied: HashMap<u32, i64>,
     fenced_at: Option<Instant>,
     write_pause: Option<Duration>,
+    /// The source's authorities, as the target was last given them.
+    authorities: Option<String>,
 }
 
 impl View {
@@ -78,8 +80,8 @@ impl View {
 
 impl Mover {
     pub fn new(order: Order, source: Database, target: Reach) -> Self {
-        let (pacer, caught_up, cursor, copied, fenced_at, write_pause) = Default::default();
-        Self { order, source, target, pacer, caught_up, cursor, copied, fenced_at, write_pause }
+        let (pacer, caught_up, cursor, copied, fenced_at, write_pause, authorities) = Default::default();
+        Self { order, source, target, pacer, caught_up, cursor, copied, fenced_at, write_pause, authorities }
     }
 
     /// The rows that the first copy has been seen to take.
@@ -141,6 +143,10 @@ impl Mover {
 
     async fn on_both(&mut self, view: &View, departure: &Departure, target: &Database, step: Step) -> Result<()> {
         let (attempt, source) = (&departure.attempt, &self.source);
+        if matches!(step, Step::Extend | Step::AwaitCopy | Step::CatchUp) && self.authorities != source.address.ca {
+            subscriptions::write_authorities(&target.session().await?, &source.address).await?;
+            self.authorities = source.address.ca.clone();
+        }
         match step {
             Step::FollowSchema => follow_schema(target, &view.schema).await,
             Step::Clear => {

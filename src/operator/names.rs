@@ -6,6 +6,8 @@ use sha2::{Digest, Sha256};
 
 pub const FINALIZER: &str = "tenantry.dev/finalizer";
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+/// On the pods that CloudNativePG runs for a shard.
+pub const PART_OF: &str = "app.kubernetes.io/part-of";
 /// On a child: the kind and name of the resource that it was made for.
 pub const MADE_FOR: &str = "tenantry.dev/made-for";
 /// On a Shard or a TenantMigration that the operator made, and so may remove.

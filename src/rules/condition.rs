@@ -9,10 +9,10 @@ use cel::{Context, Env, Program, Value};
 
 use crate::value::expression;
 
-const MOST_STEPS: i64 = 10_000;
-/// What one rule may spend on one commit, beside what each event has for itself.
-pub(super) const SHARED_STEPS: i64 = 50_000;
-const OWN_STEPS: i64 = 32;
+const FEWEST_STEPS: usize = 64;
+const MOST_STEPS: usize = 10_000;
+/// A step may read the whole event.
+const MOST_BYTES_READ: usize = 128 << 20;
 
 static ENVIRONMENT: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
 
@@ -29,17 +29,19 @@ pub(super) fn parse(source: &str, variables: &[&str]) -> Result<Program, String>
     Ok(program)
 }
 
-/// Takes the steps that it needs beyond its own from `shared_steps`. An error says why there is no verdict.
-pub(super) fn holds(program: &Program, variables: &[(&str, &Value)], shared_steps: &mut i64) -> Result<bool, String> {
-    let allowed = OWN_STEPS + MOST_STEPS.min(*shared_steps);
-    let left = AtomicI64::new(allowed);
+/// Enough to go once through any list in that many bytes, so what a rule costs stays in step with what is ingested.
+fn steps(bytes: usize) -> i64 {
+    (FEWEST_STEPS + bytes / 4).min(MOST_STEPS).min(MOST_BYTES_READ / bytes.max(1)) as i64
+}
+
+/// `bytes` is the size of the expression and its variables. An error says why there is no verdict.
+pub(super) fn holds(program: &Program, variables: &[(&str, &Value)], bytes: usize) -> Result<bool, String> {
+    let left = AtomicI64::new(steps(bytes));
     let is_spent = || left.fetch_sub(1, Relaxed) <= 0;
     let mut scope = Context::with_env(ENVIRONMENT.clone());
     scope.set_interrupt(&is_spent);
     variables.iter().for_each(|(name, value)| scope.add_variable_from_value(*name, (*value).clone()));
-    let result = program.execute(&scope);
-    *shared_steps -= (allowed - left.load(Relaxed).max(0) - OWN_STEPS).max(0);
-    match result {
+    match program.execute(&scope) {
         Ok(Value::Bool(truth)) => Ok(truth),
         Ok(_) => Err("it gives neither true nor false".into()),
         Err(cel::ExecutionError::Interrupted) => Err("it runs too long".into()),

@@ -65,6 +65,10 @@ impl<'a> Event<'a> {
         self.fields[1].and_then(stored::time).unwrap_or_default().as_microsecond()
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        self.fields.iter().flatten().map(|bytes| bytes.len()).sum()
+    }
+
     /// A column's value in binary form.
     pub fn column(&self, name: &str) -> Option<&'a [u8]> {
         self.fields[self.layout.iter().position(|(own, _)| own == name)?]
@@ -133,7 +137,7 @@ impl<'a> Event<'a> {
     /// The row as JSON. In one that is too large, the largest values are left out.
     pub(super) fn sample(&self) -> Box<RawValue> {
         let (mut json, share) = (String::from("{"), LARGEST_SAMPLE / self.layout.len());
-        let is_small = self.fields.iter().flatten().map(|bytes| bytes.len()).sum::<usize>() <= LARGEST_SAMPLE;
+        let is_small = self.bytes() <= LARGEST_SAMPLE;
         for slot in (1..self.layout.len())
             .filter(|slot| is_small || self.fields[*slot].is_none_or(|bytes| bytes.len() <= share))
         {

@@ -1,11 +1,13 @@
 //! One rule's memory of one group of one tenant. A hit is a time at which the rule holds, and hits that
 //! lie close together are an episode. Neither depends on the order in which events arrive.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{
-    Key, Mark, baseline,
+    Key, Mark, Rule, baseline,
     logic::{Logic, SECOND, Test},
     window::{self, Point, Slider, Total},
 };
@@ -24,6 +26,9 @@ const CLOCK_SKEW: i64 = 60 * SECOND;
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Group {
     pub key: Key,
+    /// The rule's `groupBy` and labels when it fired, so that an alert resolves as it was announced.
+    pub names: Vec<String>,
+    pub labels: BTreeMap<String, String>,
     points: Vec<Point>,
     episodes: Vec<Episode>,
     /// Events of points that await their verdict, by time.
@@ -70,6 +75,12 @@ struct Hit {
 impl Group {
     pub fn new(key: Key) -> Self {
         Self { key, ..Self::default() }
+    }
+
+    pub fn describe(&mut self, rule: &Rule) {
+        if !self.is_firing() {
+            (self.names, self.labels) = (rule.spec.group_by.clone(), rule.spec.labels.clone());
+        }
     }
 
     pub fn add(&mut self, logic: &Logic, mark: &Mark, event: Option<&RawValue>, seen: i64) {
@@ -146,6 +157,8 @@ impl Group {
         let (point, measure) = (&self.points[index], logic.measure);
         let (limit, from) = match logic.test {
             Test::Filter => return Some(measure.of(point.total)),
+            // Part of its window is forgotten, and the rest alone could mislead.
+            _ if !logic.is_final && Some(point.time) < self.forgotten_until => return None,
             Test::Window(limit) => (limit, point.time - logic.window + 1),
             Test::Sequence(_) if point.is_first => return None,
             Test::Sequence(limit) => (limit, point.time - logic.window),
@@ -197,8 +210,10 @@ impl Group {
     fn forget(&mut self, logic: &Logic, now: i64) {
         let kept_span = logic.reach() + logic.window;
         let horizon = self.span.map_or(i64::MIN, |(_, latest)| latest.saturating_sub(kept_span));
-        let is_crowded = self.points.len() > MOST_POINTS;
-        let is_needed = |point: &Point| point.time >= horizon || !is_crowded && point.seen + STRAGGLERS > now;
+        let crowded_out =
+            self.points.len().checked_sub(MOST_POINTS).map_or(i64::MIN, |excess| self.points[excess].time);
+        let is_needed =
+            |point: &Point| point.time >= horizon || point.time >= crowded_out && point.seen + STRAGGLERS > now;
         let is_kept = |point: &Point| !point.is_judged || logic.test != Test::Filter && is_needed(point);
         if let Some(last) = self.points.iter().rev().find(|point| !is_kept(point)) {
             self.forgotten_until = self.forgotten_until.max(Some(last.time + logic.window));

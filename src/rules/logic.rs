@@ -43,6 +43,8 @@ pub struct Logic {
     /// Hits that lie no further apart than this are one episode.
     pub(super) gap: i64,
     pub(super) delay: i64,
+    /// More events can only confirm that it holds, so there is nothing to wait for.
+    pub(super) is_final: bool,
 }
 
 impl Logic {
@@ -50,7 +52,7 @@ impl Logic {
         let window = spec.window.map(|window| span("window", window, SECOND)).transpose()?;
         let (measure, limit) = spec.threshold.as_ref().map_or(Ok((Measure::Count, AT_LEAST_ONE)), limit)?;
         let column = spec.threshold.as_ref().and_then(|threshold| threshold.column.clone());
-        let base = Self { test: Test::Filter, measure, column, window: 0, gap: 300 * SECOND, delay: 0 };
+        let base = Self { test: Test::Filter, measure, column, window: 0, gap: 300 * SECOND, delay: 0, is_final: true };
         let over = |test: Test, window: i64| Self { test, window, gap: window, ..base.clone() };
         let mut logic = match (window, spec.threshold.is_some(), &spec.followed_by, &spec.anomaly) {
             (None, false, None, None) => base.clone(),
@@ -69,9 +71,10 @@ impl Logic {
                 );
             }
         };
-        // More events can only confirm these verdicts, so there is nothing to wait for.
-        let is_final = matches!((measure, limit.below), (Measure::Count | Measure::Max, false) | (Measure::Min, true));
-        let usual_delay = if is_final && spec.anomaly.is_none() { 0 } else { 2 * SECOND };
+        logic.is_final =
+            matches!((measure, limit.below), (Measure::Count | Measure::Max, false) | (Measure::Min, true));
+        logic.is_final &= spec.anomaly.is_none();
+        let usual_delay = if logic.is_final { 0 } else { 2 * SECOND };
         logic.delay = spec.delay.map_or(Ok(usual_delay), |delay| span("delay", delay, 0))?;
         logic.gap = spec.resolve_after.map_or(Ok(logic.gap), |gap| span("resolveAfter", gap, 0))?;
         Ok(logic)

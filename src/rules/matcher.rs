@@ -5,8 +5,7 @@ use std::{cell::LazyCell, collections::BTreeMap, sync::Arc};
 use cel::{Program, Value};
 
 use super::{
-    Event, Logic, Mark, Marks, Rule,
-    condition::{self, SHARED_STEPS},
+    Event, Logic, Mark, Marks, Rule, condition,
     event::{Field, Scalar},
     shortcut::{Answer, Shortcut},
 };
@@ -19,6 +18,7 @@ const MOST_MARKS: usize = 500;
 struct Stage {
     rule: Arc<Rule>,
     is_second: bool,
+    source_bytes: usize,
     condition: Option<(Shortcut, Program)>,
     lookup: Option<Program>,
     key: Vec<Field>,
@@ -33,12 +33,20 @@ pub struct Matcher {
     stages: Vec<Stage>,
 }
 
+#[derive(Clone)]
+pub enum LookedUp {
+    /// As JSON.
+    Row(Arc<str>),
+    Missing,
+    TooLarge,
+}
+
 pub struct Scan<'a> {
     stages: &'a [Stage],
     /// Only those that some stage matched.
     events: Vec<Event<'a>>,
-    /// For each stage, its events and its remaining budget.
-    matches: Vec<(Vec<usize>, i64)>,
+    /// For each stage, its events.
+    matches: Vec<Vec<usize>>,
     /// By rule: on how many events it failed, and one cause.
     pub failures: BTreeMap<&'a str, (u64, String)>,
 }
@@ -81,7 +89,15 @@ impl Matcher {
         let program = source.map(|source| condition::parse(source, &["event"])).transpose()?;
         let condition = program.map(|program| (Shortcut::of(&program.expression().expr, &mut place), program));
         let key = key.iter().map(|name| Field::named(name, &self.layout)).collect();
-        Ok(Stage { rule: rule.clone(), is_second: false, condition, lookup: None, key, value: None })
+        Ok(Stage {
+            rule: rule.clone(),
+            is_second: false,
+            source_bytes: source.map_or(0, str::len),
+            condition,
+            lookup: None,
+            key,
+            value: None,
+        })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -90,7 +106,7 @@ impl Matcher {
 
     /// `tuples` are rows in COPY's binary form.
     pub fn scan<'a>(&'a self, tuples: impl Iterator<Item = &'a [u8]>) -> Scan<'a> {
-        let matches = vec![(Vec::new(), SHARED_STEPS); self.stages.len()];
+        let matches = vec![Vec::new(); self.stages.len()];
         let mut scan = Scan { stages: &self.stages, events: Vec::new(), matches, failures: BTreeMap::new() };
         let mut scalars = Vec::new();
         for event in tuples.map(|tuple| Event::new(&self.layout, tuple)) {
@@ -108,7 +124,7 @@ impl<'a> Scan<'a> {
     fn test(&mut self, event: &Event<'_>, scalars: &[Scalar<'_>]) -> bool {
         let (variable, tenant, mut is_matched) =
             (LazyCell::new(|| Value::from(event.variable())), event.tenant(), false);
-        for (stage, (events, steps)) in self.stages.iter().zip(&mut self.matches) {
+        for (stage, events) in self.stages.iter().zip(&mut self.matches) {
             let answer = stage.condition.as_ref().map_or(Answer::Yes, |(shortcut, _)| shortcut.answer(scalars));
             if matches!(answer, Answer::No | Answer::Null)
                 || stage.rule.tenants.as_ref().is_some_and(|all| !all.contains(tenant))
@@ -116,7 +132,9 @@ impl<'a> Scan<'a> {
                 continue;
             }
             let verdict = match stage.condition.as_ref().filter(|_| answer == Answer::Unknown) {
-                Some((_, program)) => condition::holds(program, &[("event", &variable)], steps),
+                Some((_, program)) => {
+                    condition::holds(program, &[("event", &variable)], stage.source_bytes + event.bytes())
+                }
                 None => Ok(true),
             };
             if settle(verdict, &stage.rule, &mut self.failures) {
@@ -130,39 +148,41 @@ impl<'a> Scan<'a> {
     /// The stages whose matches await `confirm`.
     pub fn lookups(&self) -> Vec<usize> {
         (0..self.stages.len())
-            .filter(|stage| self.stages[*stage].lookup.is_some() && !self.matches[*stage].0.is_empty())
+            .filter(|stage| self.stages[*stage].lookup.is_some() && !self.matches[*stage].is_empty())
             .collect()
     }
 
     pub fn candidates(&self, stage: usize) -> (&'a Rule, Vec<&Event<'a>>) {
-        (&self.stages[stage].rule, self.matches[stage].0.iter().map(|event| &self.events[*event]).collect())
+        (&self.stages[stage].rule, self.matches[stage].iter().map(|event| &self.events[*event]).collect())
     }
 
-    /// Keeps the candidates that pass the lookup's test, given each one's row as JSON.
-    pub fn confirm(&mut self, stage: usize, rows: Result<Vec<Option<String>>, String>) {
-        let (Stage { rule, lookup, .. }, (events, steps)) = (&self.stages[stage], &mut self.matches[stage]);
-        let (Some(program), mut places) = (lookup, 0..) else { return };
-        let needs_event = program.references().has_variable("event");
+    /// Keeps the candidates that pass the lookup's test, given each one's row.
+    pub fn confirm(&mut self, stage: usize, rows: Result<Vec<LookedUp>, String>) {
+        let (Stage { rule, lookup, .. }, events) = (&self.stages[stage], &mut self.matches[stage]);
+        let Some((program, spec)) = lookup.as_ref().zip(rule.spec.lookup.as_ref()) else { return };
+        let (needs_event, mut rows) = (program.references().has_variable("event"), rows.map(Vec::into_iter));
         events.retain(|event| {
-            let verdict = rows.as_ref().map_err(String::clone).and_then(|rows| {
-                let row = places.next().and_then(|place| rows.get(place)?.as_deref());
-                let event = if needs_event { self.events[*event].variable().into() } else { Value::Null };
-                let verdict =
-                    condition::holds(program, &[("event", &event), ("row", &row.map_or(Value::Null, untyped))], steps);
+            let test = |row: Option<&str>| {
+                let (event, row_value) = (&self.events[*event], row.map_or(Value::Null, untyped));
+                let bytes = spec.condition.len() + event.bytes() + row.map_or(0, str::len);
+                let event = if needs_event { event.variable().into() } else { Value::Null };
+                condition::holds(program, &[("event", &event), ("row", &row_value)], bytes)
+            };
+            let verdict = match rows.as_mut().map(Iterator::next) {
+                Ok(Some(LookedUp::Row(json))) => test(Some(&json)),
+                Ok(Some(LookedUp::TooLarge)) => Err("the fields that it reads of the row are too large".into()),
                 // A test of a row that isn't there is simply not passed.
-                if row.is_none() { verdict.or(Ok(false)) } else { verdict }
-            });
+                Ok(Some(LookedUp::Missing) | None) => test(None).or(Ok(false)),
+                Err(cause) => Err(cause.clone()),
+            };
             settle(verdict, rule, &mut self.failures)
         });
     }
 
     /// Each with its tenant. Events of one tenant that were scanned together stay together.
     pub fn marks(&self) -> Vec<(&'a str, Marks)> {
-        let pairs = self
-            .matches
-            .iter()
-            .enumerate()
-            .flat_map(|(stage, (events, _))| events.iter().map(move |event| (*event, stage)));
+        let pairs =
+            self.matches.iter().enumerate().flat_map(|(stage, events)| events.iter().map(move |event| (*event, stage)));
         let (mut pairs, mut all): (Vec<_>, Vec<(&str, Marks)>) = (pairs.collect(), Vec::new());
         pairs.sort_unstable();
         for matches in pairs.chunk_by(|a, b| a.0 == b.0) {

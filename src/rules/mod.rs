@@ -27,7 +27,7 @@ pub use self::{
     group::{Change, Episode, Group},
     logic::Logic,
     mark::{Key, Mark, Marks},
-    matcher::{Matcher, Scan},
+    matcher::{LookedUp, Matcher, Scan},
     notice::{Notice, State},
     replay::replay,
 };

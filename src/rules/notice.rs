@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
-use super::{Change, Episode, Key, Rule};
+use super::{Change, Episode, Group, Key, Rule};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -40,8 +40,7 @@ impl Notice {
         Sha256::digest(serde_json::json!([rule_id, key]).to_string())[..16].into()
     }
 
-    /// `rule` is None if it is gone.
-    pub fn new(tenant: &str, rule_id: &str, rule: Option<&Rule>, key: &Key, episode: &Episode) -> Self {
+    pub fn new(tenant: &str, rule_id: &str, Group { key, names, labels, .. }: &Group, episode: &Episode) -> Self {
         let time = |microseconds: i64| Timestamp::from_microsecond(microseconds).unwrap_or_default();
         let id = Sha256::digest(serde_json::json!([tenant, rule_id, key, episode.found_at]).to_string());
         Self {
@@ -49,8 +48,8 @@ impl Notice {
             state: if episode.resolved_at.is_some() { State::Resolved } else { State::Firing },
             rule: Rule::name_in(rule_id).into(),
             tenant: tenant.into(),
-            group: rule.iter().flat_map(|rule| rule.spec.group_by.iter().cloned()).zip(key.iter().cloned()).collect(),
-            labels: rule.map(|rule| rule.spec.labels.clone()).unwrap_or_default(),
+            group: names.iter().cloned().zip(key.iter().cloned()).collect(),
+            labels: labels.clone(),
             value: episode.value,
             started_at: time(episode.start),
             last_at: time(episode.last),

@@ -11,7 +11,8 @@ pub fn replay(rule: &Rule, logic: &Logic, tenant: &str, marks: Vec<Mark>) -> Vec
     marks.into_iter().for_each(|mark| by_group.entry(mark.key.clone()).or_default().push(mark));
     for (key, mut marks) in by_group {
         marks.sort_by_key(|mark| mark.time);
-        let (mut group, mut episodes) = (Group::new(key.clone()), BTreeMap::new());
+        let (mut group, mut episodes) = (Group::new(key), BTreeMap::new());
+        group.describe(rule);
         let instants: Vec<_> = marks.chunk_by(|a, b| a.time == b.time).collect();
         for some in instants.chunks(MARKS_AT_ONCE) {
             some.iter().copied().flatten().for_each(|mark| group.add(logic, mark, None, mark.time));
@@ -24,7 +25,7 @@ pub fn replay(rule: &Rule, logic: &Logic, tenant: &str, marks: Vec<Mark>) -> Vec
                 };
             }
         }
-        alerts.extend(episodes.values().map(|episode| Notice::new(tenant, &rule.id, Some(rule), &key, episode)));
+        alerts.extend(episodes.values().map(|episode| Notice::new(tenant, &rule.id, &group, episode)));
     }
     alerts
 }

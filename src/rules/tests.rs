@@ -95,7 +95,7 @@ fn shortcuts_match_exactly_what_the_interpreter_does() {
         let program = condition::parse(&source, &["event"]).unwrap();
         for tuple in &tuples {
             let event = Value::from(Event::new(&layout, tuple).variable());
-            let holds = condition::holds(&program, &[("event", &event)], &mut 0) == Ok(true);
+            let holds = condition::holds(&program, &[("event", &event)], 0) == Ok(true);
             assert_eq!(
                 matcher.scan([&tuple[..]].into_iter()).marks().len(),
                 usize::from(holds),
@@ -199,5 +199,15 @@ fn anomalies_find_tenfold_bursts_and_seldom_cry_wolf() {
         let result =
             format!("series {seed}: {found} of {bursts} bursts, {false_alarms} false alarms in {quiet} windows");
         assert!(found * 10 >= bursts * 9 && false_alarms * 100 < quiet, "{result}");
+    }
+}
+
+#[test]
+fn a_late_event_is_not_averaged_alone_once_its_window_is_forgotten() {
+    let spec = rule("window: 1m, threshold: {average: 100, column: n}, delay: 0s").unwrap().spec;
+    let (logic, mut group) = (Logic::of(&spec).unwrap(), Group::default());
+    for (second, value, now) in (0..1000).step_by(10).map(|second| (second, 50.0, second)).chain([(100, 150.0, 1000)]) {
+        group.add(&logic, &Mark { value, ..mark(second * SECOND) }, None, now * SECOND);
+        assert!(group.advance(&logic, now * SECOND).is_empty());
     }
 }

@@ -20,14 +20,14 @@ pub async fn count_firing(db: &Session, rule: &str) -> Result<i64> {
     Ok(db.query_one(&db.prepare_cached(&sql).await?, &[&rule]).await?.get(0))
 }
 
-/// A notice for each alert of the rule that fires.
-pub async fn firing(db: &Session, rule: &str) -> Result<Vec<String>> {
+/// A page of the rule's alerts that fire, after the id `after`. Each is an id and a notice.
+pub async fn firing(db: &Session, rule: &str, after: &str) -> Result<Vec<(String, String)>> {
     let sql = format!(
-        "SELECT json_build_object('id', id, 'state', 'firing', 'rule', rule, 'tenant', tenant_id, 'group', group_values, 'labels', labels,
+        "SELECT id, json_build_object('id', id, 'state', 'firing', 'rule', rule, 'tenant', tenant_id, 'group', group_values, 'labels', labels,
             'value', value, 'startedAt', started_at, 'lastAt', last_at, 'firedAt', fired_at, 'event', event)::text
-         FROM tenantry.alerts a WHERE resolved_at IS NULL AND rule = $1 AND {OWNED}"
+         FROM tenantry.alerts a WHERE resolved_at IS NULL AND rule = $1 AND id > $2 AND {OWNED} ORDER BY id LIMIT 2000"
     );
-    Ok(db.query(&sql, &[&rule]).await?.iter().map(|row| row.get(0)).collect())
+    Ok(db.query(&sql, &[&rule, &after]).await?.iter().map(|row| (row.get(0), row.get(1))).collect())
 }
 
 pub enum Feed {
@@ -109,33 +109,32 @@ pub async fn erase(tx: &Transaction<'_>, secret: &str, request: &ErasureSpec) ->
     let in_time = |first: &str, last: &str| {
         format!("{last} >= coalesce($4::timestamptz, '-infinity') AND {first} < coalesce($5::timestamptz, 'infinity')")
     };
-    // A row of the inbox holds other marks too, so it is judged first, and its alerts are erased by the next try.
+    // What isn't judged yet lies among other marks. It soon is, and the next try erases its alerts.
     let waiting = format!(
-        "SELECT FROM tenantry.alert_inbox WHERE tenant_id = $1 AND {} AND cardinality($2::text[]) > 0 LIMIT 1",
-        shows("marks")
+        "SELECT WHERE cardinality($2::text[]) > 0 AND (
+            EXISTS (SELECT FROM tenantry.alert_inbox WHERE tenant_id = $1 AND {})
+            OR EXISTS (SELECT FROM tenantry.alert_groups WHERE tenant_id = $1 AND {}))",
+        shows("(marks::json -> 'events')::text"),
+        shows("json_query(state::jsonb, '$.samples[*][1]' WITH WRAPPER)::text"),
     );
     let patterns = erasures::word_patterns(request);
     super::Error::unless(tx.query_opt(&waiting, &[&request.tenant_id, &patterns]).await?.is_none())?;
+    // A group goes only when all of its alerts do. Beside its key, it holds mere times and numbers.
     let sql = format!(
         "WITH gone AS (
             DELETE FROM tenantry.alerts a WHERE tenant_id = $1 AND {} AND {} AND {} RETURNING id),
          notices AS (
             DELETE FROM tenantry.alert_notices n WHERE tenant_id = $1 AND (notice::json ->> 'id' IN (SELECT id FROM gone) OR {} AND {} AND {}) RETURNING position),
          outbox AS (DELETE FROM tenantry.alert_outbox WHERE tenant_id = $1 AND position IN (SELECT position FROM notices)),
-         groups AS (
-            DELETE FROM tenantry.alert_groups g WHERE tenant_id = $1 AND {} AND {} RETURNING rule, state),
-         ended AS (
-            UPDATE tenantry.alerts a SET resolved_at = now() WHERE tenant_id = $1 AND resolved_at IS NULL AND id NOT IN (SELECT id FROM gone)
-                AND EXISTS (SELECT FROM groups g WHERE split_part(g.rule, '/', 1) = a.rule
-                    AND (SELECT coalesce(jsonb_agg(value), '[]') FROM jsonb_each(group_values)) <@ (g.state::jsonb -> 'key')))
+         groups AS (DELETE FROM tenantry.alert_groups g WHERE tenant_id = $1 AND num_nulls($4, $5) = 2 AND {} AND {})
          SELECT count(*) FROM gone",
         shows("concat(group_values, event)"),
         of_pipeline("a.rule"),
         in_time("started_at", "last_at"),
-        shows("notice"),
+        shows("concat(notice::json -> 'group', notice::json -> 'event')"),
         of_pipeline("n.notice::json ->> 'rule'"),
         in_time("(notice::json ->> 'startedAt')::timestamptz", "(notice::json ->> 'lastAt')::timestamptz"),
-        shows("state"),
+        shows("(state::json -> 'key')::text"),
         of_pipeline("split_part(g.rule, '/', 1)"),
     );
     Ok(tx

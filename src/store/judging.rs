@@ -44,7 +44,7 @@ fn time(microseconds: i64) -> Timestamp {
     Timestamp::from_microsecond(microseconds).unwrap_or_default()
 }
 
-const CLOCK: &str = "coalesce((SELECT min(seen) FROM tenantry.alert_inbox i WHERE i.tenant_id = t.tenant_id), now())";
+const CLOCK: &str = "coalesce((SELECT min(seen) FROM tenantry.alert_inbox i WHERE i.tenant_id = a.tenant_id), now())";
 
 /// The tenants after `after` that have marks, and the groups whose time has come. It locks nothing.
 pub async fn pending(db: &Session, after: &str) -> Result<(Vec<String>, Vec<GroupId>)> {
@@ -55,7 +55,7 @@ pub async fn pending(db: &Session, after: &str) -> Result<(Vec<String>, Vec<Grou
          SELECT tenant_id FROM t WHERE tenant_id IS NOT NULL LIMIT {MOST_ROWS} / 4"
     );
     let due = format!(
-        "SELECT tenant_id, id FROM tenantry.alert_groups a WHERE due <= now() AND {OWNED} ORDER BY due LIMIT {MOST_ROWS}"
+        "SELECT tenant_id, id FROM tenantry.alert_groups a WHERE due <= now() AND {OWNED} AND due <= {CLOCK} ORDER BY due LIMIT {MOST_ROWS}"
     );
     let (marked, due) = futures::try_join!(db.prepare_cached(&marked), db.prepare_cached(&due))?;
     let (marked, due) = (db.query(&marked, &[&after]).await?, db.query(&due, &[]).await?);
@@ -103,7 +103,7 @@ pub async fn take(tx: &Transaction<'_>, secret: &str, marked: &[String], mut due
         marks: row.get(2),
     };
     let entries: Vec<_> = rows.iter().map(entry).collect();
-    let clocks = format!("SELECT tenant_id, {CLOCK} FROM (SELECT unnest($1::text[]) COLLATE \"C\") t (tenant_id)");
+    let clocks = format!("SELECT tenant_id, {CLOCK} FROM (SELECT unnest($1::text[]) COLLATE \"C\") a (tenant_id)");
     let clocks = tx.query(&tx.prepare_cached(&clocks).await?, &[&tenants]).await?;
     let clocks: HashMap<String, _> =
         clocks.iter().map(|row| (row.get(0), row.get::<_, Timestamp>(1).as_microsecond())).collect();
@@ -140,7 +140,7 @@ pub struct Verdicts {
     pub notices: Vec<(Notice, Vec<String>)>,
 }
 
-pub async fn commit(tx: Transaction<'_>, verdicts: &Verdicts) -> Result<()> {
+pub async fn save(tx: &Transaction<'_>, verdicts: &Verdicts) -> Result<()> {
     let Verdicts { groups, expired, alerts, merged, notices } = verdicts;
     let save = "INSERT INTO tenantry.alert_groups SELECT * FROM unnest($1::text[], $2::bytea[], $3::text[], $4::timestamptz[], $5::bool[], $6::text[])
         ON CONFLICT (tenant_id, id) DO UPDATE SET due = excluded.due, firing = excluded.firing, state = excluded.state";
@@ -153,12 +153,12 @@ pub async fn commit(tx: Transaction<'_>, verdicts: &Verdicts) -> Result<()> {
         let (tenants, ids) = split(&expired.iter().collect::<Vec<_>>());
         tx.execute(sql, &[&tenants, &ids]).await?;
     }
-    save_alerts(&tx, alerts).await?;
-    announce(&tx, notices).await?;
+    save_alerts(tx, alerts).await?;
+    announce(tx, notices).await?;
     for alert in merged {
         tx.execute("DELETE FROM tenantry.alerts WHERE tenant_id = $1 AND id = $2", &[&alert.tenant, &alert.id]).await?;
     }
-    Ok(tx.commit().await?)
+    Ok(())
 }
 
 async fn save_alerts(tx: &Transaction<'_>, alerts: &[Notice]) -> Result<()> {

@@ -3,12 +3,14 @@
 
 use std::collections::HashMap;
 
+use jiff::Timestamp;
+
 use super::{
     Database, Error, Result, Session, arrivals,
     departures::{self, Attempt, Stage},
     logins,
     ownership::{self, Ownership},
-    publications, subscriptions,
+    publications, subscriptions, tables,
 };
 
 pub async fn is_trusted(db: &Session) -> Result<bool> {
@@ -28,15 +30,23 @@ pub async fn confirm(db: &Session) -> Result<()> {
     Ok(db.batch_execute(sql).await?)
 }
 
-/// Compares the shard with `peers`, which must be all the others, and lets it serve again.
+/// The other ends of its unfinished moves, if the server that was last trusted started after `since`.
+pub async fn partners(db: &Session, since: Timestamp) -> Result<Option<Vec<String>>> {
+    let sql = "SELECT ARRAY(SELECT target FROM tenantry.departures WHERE finished_at IS NULL
+        UNION SELECT source FROM tenantry.arrivals WHERE stage NOT IN ('arrived', 'discarded')) FROM tenantry.shard WHERE trusted_start > $1";
+    Ok(db.query_opt(sql, &[&since]).await?.map(|row| row.get(0)))
+}
+
+/// Compares the shard with `peers`, which must be all that may know better, and lets it serve again.
 pub async fn readmit(shard: &Database, peers: &[Database]) -> Result<()> {
     // Held throughout, so that a second failover meanwhile isn't let in with the first.
-    let db = shard.session().await?;
+    let mut db = shard.session().await?;
     for peer in peers {
         interrupt_copies(shard, peer, true).await?;
         interrupt_copies(peer, shard, false).await?;
     }
     settle_rivals(&[peers, std::slice::from_ref(shard)].concat()).await?;
+    take_in_orphans(&mut db, &shard.shard, peers).await?;
     Ok(db
         .batch_execute(
             "UPDATE tenantry.shard SET lineage = tenantry.lineage(), trusted_start = pg_postmaster_start_time()",
@@ -52,24 +62,59 @@ async fn interrupt_copies(source: &Database, target: &Database, is_source_in_dou
     for row in to.query(receiving, &[&source.shard]).await? {
         let attempt = Attempt { tenant_id: row.get(0), key: row.get(1), epoch: row.get(2) };
         subscriptions::drop_up_to(&mut to, &attempt).await?;
-        match departures::of_attempt(&from, &attempt).await?.filter(|departure| departure.stage == Stage::Committed) {
-            // No mover will come back for it. Without the last marker the copy isn't whole, and stays unowned.
-            Some(departure) if departure.finished => {
-                if let Some((marker, note)) = departure.marker.zip(ownership::get(&from, &attempt.tenant_id).await?) {
-                    unless_stale(arrivals::crown(&to, &attempt, marker, &note).await)?;
-                    unless_stale(arrivals::settle(&mut to, &attempt).await)?;
-                }
-            }
-            // A mover that saw the lost cutover can then no longer crown the target.
-            None if is_source_in_doubt => {
-                to.execute(
-                    "UPDATE tenantry.ownership SET marker = 0 WHERE key = $1 AND epoch = $2",
-                    &[&attempt.key, &attempt.epoch],
-                )
-                .await?;
-            }
-            _ => {}
+        let departure = departures::of_attempt(&from, &attempt).await?;
+        let cutover = departure.as_ref().filter(|departure| departure.stage == Stage::Committed);
+        // A mover that saw a cutover which is now lost can then no longer crown the target.
+        let void = "UPDATE tenantry.ownership SET marker = 0 WHERE key = $1 AND epoch = $2";
+        if is_source_in_doubt && cutover.is_none() {
+            to.execute(void, &[&attempt.key, &attempt.epoch]).await?;
         }
+        if departure.as_ref().is_some_and(|departure| !departure.finished) {
+            continue;
+        }
+        // No mover will come back for it. Without the last marker the copy isn't whole, and is given up.
+        if let Some((marker, note)) =
+            cutover.and_then(|cutover| cutover.marker).zip(ownership::get(&from, &attempt.tenant_id).await?)
+        {
+            unless_stale(arrivals::crown(&to, &attempt, marker, &note).await)?;
+        }
+        unless_stale(arrivals::settle(&mut to, &attempt).await)?;
+        let give_up = format!(
+            "WITH voided AS ({void}) UPDATE tenantry.arrivals SET stage = 'discarded' WHERE key = $1 AND epoch = $2 AND stage = 'receiving'"
+        );
+        to.execute(&give_up, &[&attempt.key, &attempt.epoch]).await?;
+    }
+    Ok(())
+}
+
+/// A tenant that came after the backup was taken becomes the shard's again, as retained rows: someone must
+/// `adopt` it, since it may have few or none.
+async fn take_in_orphans(db: &mut Session, shard: &str, peers: &[Database]) -> Result<()> {
+    let mut newest: HashMap<_, _> =
+        ownership::all(db).await?.into_iter().map(|row| (row.tenant_id.clone(), (row, false))).collect();
+    for peer in peers {
+        let there = peer.session().await?;
+        let (rows, moving) = (ownership::all(&there).await?, departures::unfinished(&there).await?);
+        for row in rows
+            .into_iter()
+            .filter(|row| newest.get(&row.tenant_id).is_none_or(|(known, _)| known.epoch < row.epoch))
+            .collect::<Vec<_>>()
+        {
+            let is_orphan = row.owner == shard && moving.iter().all(|departure| departure.attempt.key != row.key);
+            newest.insert(row.tenant_id.clone(), (row, is_orphan));
+        }
+    }
+    for (note, _) in newest.values().filter(|(_, is_orphan)| *is_orphan) {
+        let tx = db.transaction().await?;
+        ownership::lock_shard(&tx).await?;
+        tables::restore_indexes(&tx).await?;
+        let sql = "WITH fence AS (INSERT INTO tenantry.fences (tenant_id) VALUES ($1) ON CONFLICT DO NOTHING),
+            account AS (INSERT INTO tenantry.accounts SELECT $1, NULL, false, false, '', '', '', 1, 1 WHERE $1 <> ''
+                ON CONFLICT (tenant_id) DO UPDATE SET active = false, holder = NULL)
+            INSERT INTO tenantry.ownership (tenant_id, key, owner, epoch) VALUES ($1, $2, $3, $4)
+            ON CONFLICT (tenant_id) DO UPDATE SET key = $2, owner = $3, epoch = $4, move_id = NULL";
+        tx.execute(sql, &[&note.tenant_id, &note.key, &shard, &note.epoch]).await?;
+        tx.commit().await?;
     }
     Ok(())
 }

@@ -21,7 +21,7 @@ pub async fn waiting(db: &Session, receivers: &[&str]) -> Result<Vec<String>> {
 pub async fn next(db: &Session, receiver: &str, most: i64) -> Result<Vec<Posting>> {
     let sql = format!(
         "SELECT tenant_id, alert_id, position, (SELECT notice FROM tenantry.alert_notices n WHERE (n.tenant_id, n.position) = (a.tenant_id, a.position))
-         FROM tenantry.alert_outbox a WHERE receiver = $1 AND due <= now() AND {OWNED}
+         FROM tenantry.alert_outbox a WHERE receiver = $1 AND due <= now() AND {OWNED} AND (SELECT tenantry.is_trusted())
             AND position = (SELECT min(position) FROM tenantry.alert_outbox e WHERE (e.tenant_id, e.alert_id, e.receiver) = (a.tenant_id, a.alert_id, a.receiver))
          ORDER BY due LIMIT $2"
     );
@@ -36,8 +36,8 @@ pub async fn next(db: &Session, receiver: &str, most: i64) -> Result<Vec<Posting
 }
 
 /// Strikes off those that were delivered, and puts the others off for twice as long as before, up to five minutes.
-/// False if a move kept some tenant's from being recorded.
-pub async fn settle(db: &mut Session, receiver: &str, outcomes: &[(&Posting, bool)]) -> Result<bool> {
+/// Returns the tenants whose outcomes were recorded, which a fence can prevent.
+pub async fn settle(db: &mut Session, receiver: &str, outcomes: &[(&Posting, bool)]) -> Result<Vec<String>> {
     let tx = db.transaction().await?;
     let (tenants, alerts, positions, delivered): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) = outcomes
         .iter()
@@ -54,7 +54,7 @@ pub async fn settle(db: &mut Session, receiver: &str, outcomes: &[(&Posting, boo
         WHERE ctid = ANY (ARRAY(SELECT place FROM tried WHERE NOT is_done))";
     tx.execute(&tx.prepare_cached(sql).await?, &[&receiver, &held, &tenants, &alerts, &positions, &delivered]).await?;
     tx.commit().await?;
-    Ok(tenants.iter().all(|tenant| held.iter().any(|held| held == tenant)))
+    Ok(held)
 }
 
 /// How many of a rule's notices were made before this time, and still wait.

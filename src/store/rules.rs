@@ -1,6 +1,9 @@
 //! The AlertRules that each shard keeps, and a writer's part in them.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use bytes::{BufMut, BytesMut};
 use futures::{Stream, TryStreamExt};
@@ -12,11 +15,12 @@ use super::{
     writes::{self, Control, Encoded},
 };
 use crate::{
-    rules::{Event, Marks, Rule, Scan, Target},
+    rules::{Event, LookedUp, Marks, Rule, Scan, Target},
     schema::{Table, sql_type},
     value::binary,
 };
 
+const LARGEST_ROW: usize = 4 << 10;
 const NOTE_CHANGE: &str =
     "UPDATE tenantry.shard SET rules_revision = rules_revision + 1 WHERE EXISTS (SELECT FROM changed)";
 
@@ -92,23 +96,42 @@ pub async fn look_up(db: &Session, scan: &mut Scan<'_>) -> Result<()> {
     Ok(())
 }
 
-/// Each event's row of the rule's latest table, as JSON, with the fields of `extra` under its columns.
-async fn rows(db: &Session, rule: &Rule, events: &[&Event<'_>]) -> Result<Vec<Option<String>>> {
+/// Each event's row of the rule's latest table: those of its columns, and of the fields of `extra`, that the rule names.
+async fn rows(db: &Session, rule: &Rule, events: &[&Event<'_>]) -> Result<Vec<LookedUp>> {
     let Some(lookup) = &rule.spec.lookup else { return Ok(Vec::new()) };
-    let key: Vec<_> = rule.lookup_key.iter().zip(2..).map(|((_, kind), n)| (format!("key_{n}"), *kind)).collect();
-    let arrays: String = key.iter().zip(2..).map(|((_, kind), n)| format!(", ${n}::{}[]", sql_type(*kind))).collect();
+    let key: Vec<_> = rule.lookup_key.iter().zip(3..).map(|((_, kind), n)| (format!("key_{n}"), *kind)).collect();
+    let arrays: String = key.iter().zip(3..).map(|((_, kind), n)| format!(", ${n}::{}[]", sql_type(*kind))).collect();
     let names: String = key.iter().map(|(name, _)| format!(", {name}")).collect();
     let sql = format!(
-        "SELECT (SELECT (coalesce(l.extra, '{{}}') || to_jsonb(l.*) - 'key_hash')::text FROM {} l WHERE l.tenant_id = k.tenant AND l.key_hash = k.hash)
-         FROM (SELECT tenant, place, {} AS hash FROM unnest($1::text[]{arrays}) WITH ORDINALITY u (tenant{names}, place)) k ORDER BY place",
+        "SELECT (SELECT CASE WHEN octet_length(fields) <= {LARGEST_ROW} THEN fields ELSE '' END FROM {} l, LATERAL (
+                SELECT coalesce(jsonb_object_agg(key, value), '{{}}')::text FROM jsonb_each(coalesce(l.extra, '{{}}') || to_jsonb(l.*))
+                WHERE strpos($1, key) > 0) named (fields)
+            WHERE l.tenant_id = k.tenant AND l.key_hash = k.hash)
+         FROM (SELECT tenant, place, {} AS hash FROM unnest($2::text[]{arrays}) WITH ORDINALITY u (tenant{names}, place)) k ORDER BY place",
         tables::public(&lookup.table),
         derived::hash_of(key.iter().map(|(name, kind)| (name.as_str(), Some(*kind)))),
     );
-    let names = std::iter::once("tenant_id").chain(rule.lookup_key.iter().map(|(name, _)| name.as_str()));
+    let names: Vec<_> =
+        std::iter::once("tenant_id").chain(rule.lookup_key.iter().map(|(name, _)| name.as_str())).collect();
+    let keys: Vec<Vec<_>> = events.iter().map(|event| names.iter().map(|name| event.column(name)).collect()).collect();
+    let distinct: BTreeSet<_> = keys.iter().collect();
     let columns: Vec<Vec<_>> =
-        names.map(|name| events.iter().map(|event| event.column(name).map(Encoded)).collect()).collect();
-    let parameters: Vec<_> = columns.iter().map(|column| column as &(dyn ToSql + Sync)).collect();
-    Ok(db.query(&db.prepare_cached(&sql).await?, &parameters).await?.iter().map(|row| row.get(0)).collect())
+        (0..names.len()).map(|column| distinct.iter().map(|key| key[column].map(Encoded)).collect()).collect();
+    let parameters: Vec<_> = [&lookup.condition as &(dyn ToSql + Sync)]
+        .into_iter()
+        .chain(columns.iter().map(|column| column as _))
+        .collect();
+    let read = |row: &tokio_postgres::Row| match row.get::<_, Option<&str>>(0) {
+        None => LookedUp::Missing,
+        Some("") => LookedUp::TooLarge,
+        Some(json) => LookedUp::Row(json.into()),
+    };
+    let found: HashMap<_, _> = distinct
+        .iter()
+        .copied()
+        .zip(db.query(&db.prepare_cached(&sql).await?, &parameters).await?.iter().map(read))
+        .collect();
+    Ok(keys.iter().map(|key| found.get(key).cloned().unwrap_or(LookedUp::Missing)).collect())
 }
 
 pub async fn add_to_inbox(db: &Session, marks: &[(&str, Marks)]) -> Result<()> {

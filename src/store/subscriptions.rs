@@ -29,6 +29,11 @@ pub async fn create(db: &mut Session, departure: &Departure, source: &Address) -
     let uri = literal(&format!("{}?{}", source.uri(&login), verification(db, source).await?));
     let tx = db.transaction().await?;
     arrivals::advance(&tx, attempt, "empty", "receiving").await?;
+    // If the source can't be reached, the server would log the statement with its password.
+    tx.batch_execute(
+        "SELECT set_config('log_min_error_statement', 'panic', true) WHERE current_setting('is_superuser')::boolean",
+    )
+    .await?;
     tx.batch_execute(&format!(
         "SET LOCAL statement_timeout = '10s';
          CREATE SUBSCRIPTION {name} CONNECTION {uri} PUBLICATION {keyed}, {events}
@@ -38,23 +43,28 @@ pub async fn create(db: &mut Session, departure: &Departure, source: &Address) -
     Ok(tx.commit().await?)
 }
 
-/// How this server's libpq verifies the source. It reads authorities only from a file, which only a superuser can write.
+/// How this server's libpq verifies the source.
 async fn verification(db: &Session, source: &Address) -> Result<String> {
     let mode =
         if source.sslmode.verifies() && source.server_name.is_some() { SslMode::VerifyCa } else { source.sslmode };
-    let folder = "SELECT current_setting('data_directory') WHERE current_setting('is_superuser')::boolean";
-    match (&source.ca, if mode.verifies() { db.query_opt(folder, &[]).await? } else { None }) {
-        _ if !mode.verifies() => Ok(format!("sslmode={}", mode.name())),
-        (Some(pem), Some(folder)) => {
-            let file = format!("tenantry-{}.crt", hex::encode(&Sha256::digest(pem)[..6]));
-            let (lines, path) =
-                (literal(&pem.replace('\r', "")), literal(&format!("{}/{file}", folder.get::<_, &str>(0))));
-            db.batch_execute(&format!("COPY (SELECT string_to_table({lines}, E'\\n')) TO {path}")).await?;
-            Ok(format!("sslmode={}&sslrootcert={file}", mode.name()))
-        }
+    Ok(match write_authorities(db, source).await? {
+        _ if !mode.verifies() => format!("sslmode={}", mode.name()),
+        Some(file) => format!("sslmode={}&sslrootcert={file}", mode.name()),
         // SCRAM then proves that the other end of this very TLS session knows the attempt's random password.
-        _ => Ok("sslmode=require&channel_binding=require".into()),
-    }
+        None => "sslmode=require&channel_binding=require".into(),
+    })
+}
+
+/// Libpq reads authorities only from a file, which only a superuser can write. Returns its name in the data directory.
+pub async fn write_authorities(db: &Session, source: &Address) -> Result<Option<String>> {
+    let folder = "SELECT current_setting('data_directory') WHERE current_setting('is_superuser')::boolean";
+    let Some(pem) = source.ca.as_ref().filter(|_| source.sslmode.verifies()) else { return Ok(None) };
+    let Some(folder) = db.query_opt(folder, &[]).await? else { return Ok(None) };
+    let file =
+        format!("tenantry-{}.crt", hex::encode(&Sha256::digest(format!("{}:{}", source.host, source.port))[..6]));
+    let (lines, path) = (literal(&pem.replace('\r', "")), literal(&format!("{}/{file}", folder.get::<_, &str>(0))));
+    db.batch_execute(&format!("COPY (SELECT string_to_table({lines}, E'\\n')) TO {path}")).await?;
+    Ok(Some(file))
 }
 
 /// Starts copying the tables that were published since.

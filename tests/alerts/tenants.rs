@@ -125,6 +125,16 @@ async fn alerts_are_erased_with_their_events_and_all_state_expires() {
         values: Some([("host".into(), "ann@example.com".into())].into()),
         ..Default::default()
     };
+    let old = ErasureSpec {
+        tenant_id: "acme".into(),
+        before: Some("2020-01-01T00:00:00Z".parse().unwrap()),
+        ..Default::default()
+    };
+    until("nothing older is left", async || {
+        erasures::file(&mut lab[0].database.session().await.unwrap(), "old", &old).await.unwrap().finished
+    })
+    .await;
+    expect("2|2|2|2").await;
     let erasure =
         async || erasures::file(&mut lab[0].database.session().await.unwrap(), "ann", &request).await.unwrap();
     until("it is erased", async || erasure().await.finished).await;

@@ -2,7 +2,10 @@
 
 use crate::{
     fleet::{Fleet, events, run},
-    support::{postgres::{connect, query}, signal, until},
+    support::{
+        postgres::{connect, query},
+        signal, until,
+    },
 };
 
 pub fn system(program: &str, arguments: &str) -> String {
@@ -26,7 +29,11 @@ struct FrozenApiServer(u32);
 
 impl FrozenApiServer {
     fn new() -> Self {
-        let process = std::fs::read_to_string(std::env::var("STATE").unwrap() + "/apiserver.pid").unwrap().trim().parse().unwrap();
+        let process = std::fs::read_to_string(std::env::var("STATE").unwrap() + "/apiserver.pid")
+            .unwrap()
+            .trim()
+            .parse()
+            .unwrap();
         signal("STOP", process);
         Self(process)
     }
@@ -52,11 +59,17 @@ async fn all_goes_on_without_the_operator_and_the_api_server_and_a_reinstall_cha
         until("the operator is gone", async || system("kubectl", "get pods -o name").is_empty()).await;
         let (admin, _frozen) = (connect(&fleet.secret("pool-1-admin", "uri")).await.unwrap(), FrozenApiServer::new());
         assert!(fleet.try_kubectl(&["get", "--raw", "/readyz", "--request-timeout", "1s"], "").is_err());
-        let stored = async || query(&admin, "SELECT count(*) FROM events WHERE tenant_id = 'acme'").await.unwrap().parse::<u64>().unwrap();
+        let stored = async || {
+            query(&admin, "SELECT count(*) FROM events WHERE tenant_id = 'acme'").await.unwrap().parse::<u64>().unwrap()
+        };
         let (before, uri) = (stored().await, &tenant_uri);
         until("much more is stored and read", async || {
-            let (count, direct) = (stored().await, query(&connect(uri).await.unwrap(), "SELECT count(*) FROM events").await.unwrap());
-            assert!(caller.rows("/v1/queries/totals").await[0]["events"].as_u64().unwrap().min(direct.parse().unwrap()) >= count);
+            let (count, direct) =
+                (stored().await, query(&connect(uri).await.unwrap(), "SELECT count(*) FROM events").await.unwrap());
+            assert!(
+                caller.rows("/v1/queries/totals").await[0]["events"].as_u64().unwrap().min(direct.parse().unwrap())
+                    >= count
+            );
             count > before + 3000
         })
         .await;

@@ -21,7 +21,9 @@ use crate::support::{
 static OPERATOR: RwLock<()> = RwLock::const_new(());
 
 pub fn run(program: &str, arguments: &[&str], input: &str) -> Result<String, String> {
-    let own_cluster = ["CONTAINERD_ADDRESS", "TENANTRY_DISPOSABLE_CLUSTER"].iter().any(|name| std::env::var(name).is_ok_and(|value| !value.is_empty()));
+    let own_cluster = ["CONTAINERD_ADDRESS", "TENANTRY_DISPOSABLE_CLUSTER"]
+        .iter()
+        .any(|name| std::env::var(name).is_ok_and(|value| !value.is_empty()));
     assert!(own_cluster, "these tests change the cluster that they run in; start them with: make test");
     let mut command = Command::new(program);
     command.args(arguments).current_dir(env!("CARGO_MANIFEST_DIR"));
@@ -82,7 +84,11 @@ impl Fleet {
 
     /// `kubectl tenantry`, with the arguments split at spaces.
     pub fn plugin(&self, arguments: &str) -> Result<String, String> {
-        run("kubectl", &["tenantry", "-n", &self.namespace].into_iter().chain(arguments.split(' ')).collect::<Vec<_>>(), "")
+        run(
+            "kubectl",
+            &["tenantry", "-n", &self.namespace].into_iter().chain(arguments.split(' ')).collect::<Vec<_>>(),
+            "",
+        )
     }
 
     /// `resource` is `Kind/name`, and `spec` is YAML on one line.

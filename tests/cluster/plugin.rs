@@ -12,8 +12,14 @@ async fn the_plugin_shows_moves_and_erases() {
     fleet.sender("events").await.post(events("acme", 0..5)).await;
     fleet.apply("Fleet/analytics", "isolation: {sampleInterval: 1s, promote: {for: 2s}, mode: Recommend}");
     assert_eq!(say("psql acme -- -At -c table\tevents\tlimit\t0 -c select\tcount(*)\tfrom\tevents").unwrap(), "5");
-    assert_eq!(say("psql --shard pool-1 -- -At -c select\tssl\tfrom\tpg_stat_ssl\twhere\tpid=pg_backend_pid()").unwrap(), "t");
-    until("it is listed", async || say("psql acme -- -c table\tevents").is_ok() && say("top").unwrap().contains("acme")).await;
+    assert_eq!(
+        say("psql --shard pool-1 -- -At -c select\tssl\tfrom\tpg_stat_ssl\twhere\tpid=pg_backend_pid()").unwrap(),
+        "t"
+    );
+    until("it is listed", async || {
+        say("psql acme -- -c table\tevents").is_ok() && say("top").unwrap().contains("acme")
+    })
+    .await;
 
     let (moved, explained) = (say("migrate acme --dedicated").unwrap(), say("explain acme").unwrap());
     assert!(moved.contains("Succeeded: moved from pool-1 to dedicated-acme-"), "{moved}");
@@ -30,7 +36,7 @@ async fn the_plugin_shows_moves_and_erases() {
     let status: Value = serde_json::from_str(&say("status -o json").unwrap()).unwrap();
     assert!(status["notReady"].as_array().unwrap().iter().any(|trouble| trouble["resource"] == "Shard/replicated"));
     assert!(say("status").unwrap().contains("CloudNativePG is not installed"));
-    assert_eq!(fleet.kubectl("get networkpolicies,pdb -o name").lines().count(), 7);
+    assert_eq!(fleet.kubectl("get networkpolicies,pdb -o name").lines().count(), 8);
 
     for (arguments, cause) in [
         ("explain nobody", "has no Tenant nobody"),
@@ -45,4 +51,5 @@ async fn the_plugin_shows_moves_and_erases() {
         assert!(refusal.contains(cause), "{arguments}: {refusal}");
     }
     assert!(run("kubectl", &["tenantry", "completion", "bash"], "").unwrap().contains("dead-letters"));
+    assert!(run("kubectl", &["__complete", "tenantry", "migrate", "--ded"], "").unwrap().starts_with("--dedicated"));
 }

@@ -37,14 +37,30 @@ impl Customer {
     /// Writes the event `n` for two tenants, and reads one's back both ways, each on a new, verified connection.
     async fn round(&self, n: u64) -> Result<(), String> {
         for (tenant, token) in [("acme", &self.token), ("globex", &self.pipeline_token)] {
-            answer(self.http("events-ingest", "/v1/events", token).body(events(tenant, n..n + 1).replace('{', &format!("{{\"id\":{n},")))).await?;
+            answer(
+                self.http("events-ingest", "/v1/events", token)
+                    .body(events(tenant, n..n + 1).replace('{', &format!("{{\"id\":{n},"))),
+            )
+            .await?;
         }
-        let totals = self.http("analytics-gateway", "/v1/queries/totals", &self.token).send().await.map_err(|error| format!("{error:?}"))?;
-        let (totals, ca) = (totals.json::<Value>().await.map_err(|error| error.to_string())?, tempfile::NamedTempFile::new().unwrap());
+        let totals = self
+            .http("analytics-gateway", "/v1/queries/totals", &self.token)
+            .send()
+            .await
+            .map_err(|error| format!("{error:?}"))?;
+        let (totals, ca) =
+            (totals.json::<Value>().await.map_err(|error| error.to_string())?, tempfile::NamedTempFile::new().unwrap());
         std::fs::write(&ca, &self.ca).unwrap();
         let uri = format!("{}?sslmode=verify-full&sslrootcert={}", self.uri, ca.path().display());
-        let counts = [totals["rows"][0]["events"].to_string(), tokio::task::block_in_place(|| run("psql", &[&uri, "-Atc", "SELECT count(*) FROM events"], ""))?];
-        if counts.iter().all(|count| *count == (n + 1).to_string()) { Ok(()) } else { Err(format!("{counts:?} after {n}: {totals}")) }
+        let counts = [
+            totals["rows"][0]["events"].to_string(),
+            tokio::task::block_in_place(|| run("psql", &[&uri, "-Atc", "SELECT count(*) FROM events"], ""))?,
+        ];
+        if counts.iter().all(|count| *count == (n + 1).to_string()) {
+            Ok(())
+        } else {
+            Err(format!("{counts:?} after {n}: {totals}"))
+        }
     }
 }
 
@@ -53,10 +69,17 @@ fn patch(fleet: &Fleet, secret: &str, body: Value) {
 }
 
 async fn pods_replaced(fleet: &Fleet, components: &str, change: impl FnOnce()) {
-    let uids = || fleet.kubectl(&format!("get pods -l app.kubernetes.io/component\tin\t({components}) -o jsonpath={{..metadata.uid}}"));
+    let uids = || {
+        fleet.kubectl(&format!(
+            "get pods -l app.kubernetes.io/component\tin\t({components}) -o jsonpath={{..metadata.uid}}"
+        ))
+    };
     let before = uids();
     change();
-    until("the pods are replaced", async || Some(uids()).is_some_and(|now| before.split(' ').all(|uid| !now.contains(uid)))).await;
+    until("the pods are replaced", async || {
+        Some(uids()).is_some_and(|now| before.split(' ').all(|uid| !now.contains(uid)))
+    })
+    .await;
     fleet.all_ready().await;
 }
 
@@ -74,11 +97,17 @@ async fn rotating_everything_and_upgrading_the_chart_fails_no_request() {
     let (token, password) = (fresh("token"), fresh("password"));
     patch(&fleet, "signup", json!({"stringData": {"token": format!("{token}\r\n"), "password": password}}));
     fleet.all_ready().await;
-    let (pipeline_token, uri, ca) = (fleet.secret("events-ingest", "token"), fleet.secret("acme-tenant", "uri"), fleet.secret("acme-tenant", "ca.crt"));
+    let (pipeline_token, uri, ca) = (
+        fleet.secret("events-ingest", "token"),
+        fleet.secret("acme-tenant", "uri"),
+        fleet.secret("acme-tenant", "ca.crt"),
+    );
     let first = Customer { namespace: fleet.namespace.clone(), pipeline_token, token, uri, ca };
     until("it is served", async || first.round(0).await.is_ok()).await;
     let (shard_pod, admin_uri) = (fleet.get("pod/pool-1-db-0", ".metadata.uid"), fleet.secret("pool-1-admin", "uri"));
-    let secrets = || fleet.kubectl("get secrets -o go-template={{range\t.items}}{{range\t$k,$v:=.data}}{{$k}}={{base64decode\t$v}}{{\"\\n\"}}{{end}}{{end}}");
+    let secrets = || {
+        fleet.kubectl("get secrets -o go-template={{range\t.items}}{{range\t$k,$v:=.data}}{{$k}}={{base64decode\t$v}}{{\"\\n\"}}{{end}}{{end}}")
+    };
     let mut every_secret = secrets();
 
     let (customer, is_over) = (Arc::new(Mutex::new(first.clone())), Arc::new(AtomicBool::new(false)));
@@ -110,7 +139,11 @@ async fn rotating_everything_and_upgrading_the_chart_fails_no_request() {
 
     let (pipeline_token, token, password) = (fresh("token"), fresh("token"), fresh("password"));
     pods_replaced(&fleet, "ingest,gateway,upkeep", || {
-        patch(&fleet, "tenantry-workers", json!({"data": {"password": null, "gatewayPassword": null, "upkeepPassword": null}}));
+        patch(
+            &fleet,
+            "tenantry-workers",
+            json!({"data": {"password": null, "gatewayPassword": null, "upkeepPassword": null}}),
+        );
         patch(&fleet, "events-ingest", json!({"stringData": {"secondToken": pipeline_token}}));
         patch(&fleet, "pool-1-admin", json!({"data": {"password": null}}));
         patch(&fleet, "signup", json!({"stringData": {"secondToken": token, "secondPassword": password}}));
@@ -118,20 +151,32 @@ async fn rotating_everything_and_upgrading_the_chart_fails_no_request() {
     .await;
     fleet.kubectl("rollout status deployment/events-ingest");
     let uri = fleet.secret("acme-tenant", "secondUri");
-    switch(&|customer| (customer.pipeline_token, customer.token, customer.uri) = (pipeline_token.clone(), token.clone(), uri.clone())).await;
-    patch(&fleet, "signup", json!({"stringData": {"token": token, "password": fresh("password")}, "data": {"secondToken": null}}));
+    switch(&|customer| {
+        (customer.pipeline_token, customer.token, customer.uri) = (pipeline_token.clone(), token.clone(), uri.clone())
+    })
+    .await;
+    patch(
+        &fleet,
+        "signup",
+        json!({"stringData": {"token": token, "password": fresh("password")}, "data": {"secondToken": null}}),
+    );
     patch(&fleet, "events-ingest", json!({"stringData": {"token": pipeline_token}, "data": {"secondToken": null}}));
 
     fleet.kubectl("delete secret tenantry-ca");
-    until("tenants are told of the new authority", async || fleet.secret("acme-tenant", "ca.crt").matches("BEGIN").count() == 2).await;
+    until("tenants are told of the new authority", async || {
+        fleet.secret("acme-tenant", "ca.crt").matches("BEGIN").count() == 2
+    })
+    .await;
     customer.lock().ca = fleet.secret("acme-tenant", "ca.crt");
     let new_only = fleet.secret("tenantry-ca", "tls.crt");
     switch(&|customer| customer.ca = new_only.clone()).await;
-    let logs = fleet.kubectl("logs -l app.kubernetes.io/name=tenantry --tail=-1") + &system("kubectl", "logs deployment/tenantry");
+    let logs = fleet.kubectl("logs -l app.kubernetes.io/name=tenantry --tail=-1")
+        + &system("kubectl", "logs deployment/tenantry");
 
     let image = format!("docker.io/library/tenantry:{}", env!("CARGO_PKG_VERSION"));
     run("ctr", &["-n", "k8s.io", "images", "tag", "--force", &image, "docker.io/library/tenantry:next"], "").unwrap();
-    pods_replaced(&fleet, "ingest,gateway,upkeep", || tokio::task::block_in_place(|| install("--set image.tag=next"))).await;
+    pods_replaced(&fleet, "ingest,gateway,upkeep", || tokio::task::block_in_place(|| install("--set image.tag=next")))
+        .await;
     let logins = "SELECT count(*) FROM pg_roles WHERE rolcanlogin AND starts_with(rolname, 'tenantry_')";
     until("the old logins are gone", async || fleet.sql("pool-1-admin", logins).await == "3").await;
     is_over.store(true, SeqCst);
@@ -141,7 +186,10 @@ async fn rotating_everything_and_upgrading_the_chart_fails_no_request() {
     fleet.assert_rows("globex", count).await;
     assert_eq!(fleet.get("pod/pool-1-db-0", ".metadata.uid"), shard_pod, "no shard restarts");
     let now = customer.lock().clone();
-    for old in [Customer { token: first.token, ..now.clone() }, Customer { pipeline_token: first.pipeline_token, ..now.clone() }] {
+    for old in [
+        Customer { token: first.token, ..now.clone() },
+        Customer { pipeline_token: first.pipeline_token, ..now.clone() },
+    ] {
         assert!(old.round(0).await.unwrap_err().starts_with("401"));
     }
     assert!(connect(&first.uri).await.is_err() && connect(&admin_uri).await.is_err());
@@ -149,7 +197,8 @@ async fn rotating_everything_and_upgrading_the_chart_fails_no_request() {
     assert_eq!(fleet.sql("pool-1-admin", plain).await, "0");
     every_secret += &secrets();
     let told = logs + &fleet.kubectl("get tenantry,events -o json");
-    let is_secret = |(key, _): &(&str, &str)| ["token", "password"].iter().any(|kind| key.to_lowercase().ends_with(kind));
+    let is_secret =
+        |(key, _): &(&str, &str)| ["token", "password"].iter().any(|kind| key.to_lowercase().ends_with(kind));
     let values: Vec<_> = every_secret.lines().filter_map(|line| line.split_once('=')).filter(is_secret).collect();
     assert!(values.len() > 20 && values.iter().all(|(_, value)| !told.contains(value)), "a secret was told");
 }

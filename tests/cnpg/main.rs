@@ -32,7 +32,9 @@ async fn fail_over(fleet: &Fleet, shard: &str) {
 async fn admin(fleet: &Fleet, shard: &str, sql: &str) -> String {
     let mut answer = Err(String::new());
     until(&format!("{shard} runs {sql}"), async || {
-        answer = tokio::task::block_in_place(|| fleet.plugin(&format!("psql --shard {shard} -- -Atqc {}", sql.replace(' ', "\t"))));
+        answer = tokio::task::block_in_place(|| {
+            fleet.plugin(&format!("psql --shard {shard} -- -Atqc {}", sql.replace(' ', "\t")))
+        });
         answer.is_ok()
     })
     .await;
@@ -42,7 +44,10 @@ async fn admin(fleet: &Fleet, shard: &str, sql: &str) -> String {
 #[tokio::test(flavor = "multi_thread")]
 async fn no_acknowledged_event_is_lost_to_a_failover_at_rest_or_on_either_side_of_a_move() {
     let fleet = Fleet::empty("cnpg").await;
-    assert!(fleet.try_kubectl(&["get", "crd", "clusters.postgresql.cnpg.io"], "").is_ok(), "install CloudNativePG first");
+    assert!(
+        fleet.try_kubectl(&["get", "crd", "clusters.postgresql.cnpg.io"], "").is_ok(),
+        "install CloudNativePG first"
+    );
     let more = std::env::var("CNPG_SETTINGS").unwrap_or_default();
     let cluster = format!("cloudNativePG: {{instances: 3, storage: {{size: 1Gi}}, {more}}}");
     fleet.apply("Fleet/analytics", &format!("isolation: {{mode: Disabled}}, dedicatedShard: {{{cluster}}}"));
@@ -57,7 +62,9 @@ async fn no_acknowledged_event_is_lost_to_a_failover_at_rest_or_on_either_side_o
         while !shared.1.load(SeqCst) {
             let first = shared.0.load(SeqCst);
             let body = events("acme", first..first + 10) + &events("globex", first..first + 10);
-            until("the request is taken", async || sender.try_post(body.clone()).await.is_ok()).await;
+            while sender.try_post(body.clone()).await.is_err() {
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
             shared.0.store(first + 10, SeqCst);
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
@@ -71,10 +78,14 @@ async fn no_acknowledged_event_is_lost_to_a_failover_at_rest_or_on_either_side_o
     writes_flow().await;
 
     fleet.apply("Tenant/initech", "placement: Dedicated");
-    until("it has a shard of its own", async || fleet.get("tenant/initech", ".status.shard").starts_with("dedicated-")).await;
+    until("it has a shard of its own", async || fleet.get("tenant/initech", ".status.shard").starts_with("dedicated-"))
+        .await;
     let own = fleet.get("tenant/initech", ".status.shard");
     for (name, from, to, failing) in [("source-fails", "pool", &*own, "pool"), ("target-fails", &own, "pool", "pool")] {
-        let (migration, stall) = (format!("TenantMigration/{name}"), "CREATE OR REPLACE FUNCTION public.stall() RETURNS trigger LANGUAGE plpgsql AS");
+        let (migration, stall) = (
+            format!("TenantMigration/{name}"),
+            "CREATE OR REPLACE FUNCTION public.stall() RETURNS trigger LANGUAGE plpgsql AS",
+        );
         let hold_up = format!(
             "{stall} 'BEGIN RETURN NULL; END';
              CREATE OR REPLACE TRIGGER stall BEFORE UPDATE ON tenantry.ownership FOR EACH ROW EXECUTE FUNCTION public.stall();
@@ -83,7 +94,10 @@ async fn no_acknowledged_event_is_lost_to_a_failover_at_rest_or_on_either_side_o
         // With its markers ignored, the move streams rows and never cuts over.
         admin(&fleet, to, &hold_up).await;
         fleet.apply(&migration, &format!("tenant: acme, targetShard: {to}"));
-        until("rows arrive", async || admin(&fleet, to, "SELECT count(*) > 0 FROM events WHERE tenant_id = 'acme'").await == "t").await;
+        until("rows arrive", async || {
+            admin(&fleet, to, "SELECT count(*) > 0 FROM events WHERE tenant_id = 'acme'").await == "t"
+        })
+        .await;
         assert_eq!(fleet.get(&migration, ".status.sourceShard"), from);
         fail_over(&fleet, failing).await;
         admin(&fleet, to, "DROP TRIGGER IF EXISTS stall ON tenantry.ownership").await;

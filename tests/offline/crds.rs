@@ -12,7 +12,10 @@ fn the_committed_crds_and_the_charts_copy_are_current() {
             |file: fs::DirEntry| (file.file_name().into_string().unwrap(), fs::read_to_string(file.path()).unwrap());
         assert!(files.map(read).collect::<BTreeMap<_, _>>() == generated, "{folder} is stale; run: make crds");
     }
-    assert!(include_str!("../../docs/reference.md") == reference::markdown().unwrap(), "the reference is stale; run: make crds");
+    assert!(
+        include_str!("../../docs/reference.md") == reference::markdown().unwrap(),
+        "the reference is stale; run: make crds"
+    );
 }
 
 #[test]

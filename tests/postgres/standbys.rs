@@ -25,8 +25,12 @@ async fn readmit(lab: &Lab, shard: usize) {
 
 /// It has all that its primary has now, and gets nothing more.
 async fn detached_standby(lab: &Lab, shard: usize) -> Postgres {
-    let (mut standby, position) = (lab[shard].server.standby().await, lab[shard].sql("SELECT pg_current_wal_flush_lsn()").await);
-    until("the standby has caught up", async || standby.sql(&format!("SELECT pg_last_wal_replay_lsn() >= '{position}'")).await == "t").await;
+    let (mut standby, position) =
+        (lab[shard].server.standby().await, lab[shard].sql("SELECT pg_current_wal_flush_lsn()").await);
+    until("the standby has caught up", async || {
+        standby.sql(&format!("SELECT pg_last_wal_replay_lsn() >= '{position}'")).await == "t"
+    })
+    .await;
     standby.kill();
     standby
 }
@@ -129,4 +133,22 @@ async fn a_cutover_waits_until_the_targets_standby_has_the_copy() {
     lab.shards[1].server.replace_with(standby).await;
     readmit(&lab, 1).await;
     assert_sole_owner(&lab, &worker, 1, 10).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_target_restored_to_the_middle_of_a_finished_move_waits_for_someone_to_adopt_the_rest() {
+    let (mut lab, _, worker) = scene().await;
+    let mut mover = lab.mover("acme", 0, 1);
+    run_to(&mut mover, Step::Verify).await;
+    let backup = lab[1].server.backup().await;
+    worker.post(events("acme", 10..20)).await;
+    assert_eq!(finish(&mut mover, false).await, Phase::Succeeded);
+    lab.shards[1].server.replace_with(backup).await;
+    readmit(&lab, 1).await;
+    assert_eq!(lab.owner("acme").await, 1);
+    assert_eq!(
+        lab[1].sql("SELECT active, holder, (SELECT count(*) FROM events) FROM tenantry.accounts").await,
+        "f||10"
+    );
+    lab.assert_clean().await;
 }

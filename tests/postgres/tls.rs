@@ -45,9 +45,14 @@ async fn refusal(address: Address) -> String {
 #[tokio::test]
 async fn a_server_is_refused_unless_its_authority_and_name_are_right() {
     let server = Postgres::start(&[]).await;
-    assert!(refusal(Address { sslmode: SslMode::VerifyFull, ..server.address() }).await.contains("does not support TLS"));
+    assert!(
+        refusal(Address { sslmode: SslMode::VerifyFull, ..server.address() }).await.contains("does not support TLS")
+    );
     let good = certify(&server, &authority("ours")).await;
-    let (stranger, misnamed) = (Address { ca: Some(authority("other").pem()), ..good.clone() }, Address { server_name: Some("db.example".into()), ..good.clone() });
+    let (stranger, misnamed) = (
+        Address { ca: Some(authority("other").pem()), ..good.clone() },
+        Address { server_name: Some("db.example".into()), ..good.clone() },
+    );
     for (address, sslmode, is_refused) in [
         (&stranger, SslMode::VerifyFull, true),
         (&stranger, SslMode::VerifyCa, true),
@@ -57,7 +62,10 @@ async fn a_server_is_refused_unless_its_authority_and_name_are_right() {
         (&Address { ca: None, ..good }, SslMode::VerifyFull, true),
     ] {
         let refusal = refusal(Address { sslmode, ..address.clone() }).await;
-        assert!(if is_refused { refusal.contains("certificate") } else { refusal.is_empty() }, "{sslmode:?}: {refusal}");
+        assert!(
+            if is_refused { refusal.contains("certificate") } else { refusal.is_empty() },
+            "{sslmode:?}: {refusal}"
+        );
     }
 }
 
@@ -83,4 +91,5 @@ async fn workers_and_moves_verify_their_shards() {
     let mut back = lab.mover("acme", 1, 0);
     let view = run_to(&mut back, Step::Subscribe).await;
     assert!(back.perform(&view, Step::Subscribe).await.unwrap_err().to_string().contains("certificate verify failed"));
+    assert!(!lab[0].server.log().contains(&view.departure.unwrap().password));
 }

@@ -82,7 +82,10 @@ impl Postgres {
 
     fn copy(&self, flags: &[&str]) -> Self {
         let (home, host) = (tempfile::tempdir().unwrap(), own_address());
-        let copied = command(&home, "pg_basebackup").args(["--no-sync", "-c", "fast", "-D", "data", "-d", &self.uri()]).args(flags).status();
+        let copied = command(&home, "pg_basebackup")
+            .args(["--no-sync", "-c", "fast", "-D", "data", "-d", &self.uri()])
+            .args(flags)
+            .status();
         assert!(copied.unwrap().success());
         let settings = self.settings.iter().cloned().chain([format!("listen_addresses={host}")]).collect();
         Self { host, home, settings, process: None }

@@ -16,20 +16,20 @@ pub async fn provide(context: &Context, fleet: &Fleet) -> Result<()> {
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": context.client.default_namespace()}},
         "podSelector": selector(&["operator"]),
     });
-    let cloudnative = json!({"podSelector": {"matchExpressions": [{"key": "cnpg.io/cluster", "operator": "Exists"}]}});
-    let own =
-        [operator, cloudnative, json!({"podSelector": selector(&["shard", "replica", "ingest", "gateway", "upkeep"])})];
-    let telemetry = json!({"ports": [{"port": "telemetry"}]});
-    for (components, rules) in [
-        (&["shard", "replica"][..], vec![rule("postgres", &allowed.sql, &own)]),
-        (&["ingest"], vec![Some(telemetry.clone()), rule(8080, &allowed.ingest, &[])]),
-        (&["gateway"], vec![Some(telemetry.clone()), rule(8080, &allowed.gateway, &[])]),
-        (&["upkeep"], vec![Some(telemetry.clone())]),
+    let cloudnative = json!({"matchLabels": {names::PART_OF: "tenantry"}, "matchExpressions": [{"key": "cnpg.io/cluster", "operator": "Exists"}]});
+    let pods = selector(&["shard", "replica", "ingest", "gateway", "upkeep"]);
+    let own = [operator, json!({"podSelector": cloudnative}), json!({"podSelector": pods})];
+    let open = |port: &str| rule(port, &None, &[]);
+    for (suffix, pods, rules) in [
+        ("shard", selector(&["shard", "replica"]), vec![rule("postgres", &allowed.sql, &own)]),
+        ("cluster", cloudnative, vec![rule("postgresql", &allowed.sql, &own), open("status"), open("metrics")]),
+        ("ingest", selector(&["ingest"]), vec![rule(8080, &allowed.ingest, &[]), open("telemetry")]),
+        ("gateway", selector(&["gateway"]), vec![rule(8080, &allowed.gateway, &[]), open("telemetry")]),
+        ("upkeep", selector(&["upkeep"]), vec![open("telemetry")]),
     ] {
         let rules: Vec<_> = rules.into_iter().flatten().collect();
-        let policy =
-            json!({"spec": {"podSelector": selector(components), "policyTypes": ["Ingress"], "ingress": rules}});
-        children.ensure(&caches.policies, &names::of_fleet(&name, components[0]), policy).await?;
+        let policy = json!({"spec": {"podSelector": pods, "policyTypes": ["Ingress"], "ingress": rules}});
+        children.ensure(&caches.policies, &names::of_fleet(&name, suffix), policy).await?;
     }
     for component in ["shard", "gateway"] {
         children

@@ -27,6 +27,7 @@ use crate::{
 
 /// A burst of new Tenants wakes the Fleet without pause, and each plan reads them all.
 const SHORTEST_ROUND: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 pub async fn reconcile(fleet: Arc<Fleet>, context: Arc<Context>) -> Action {
     let (namespace, mut status) = (namespace_of(&*fleet), fleet.status());
@@ -40,11 +41,12 @@ pub async fn reconcile(fleet: Arc<Fleet>, context: Arc<Context>) -> Action {
         );
         return context.conclude(&*fleet, status, Err(problem), Duration::ZERO).await;
     }
+    let started = Instant::now();
     let outcome = steer(&context, &fleet, &mut status).await;
     let (sampled_at, interval) = (*context.roster(namespace).sampled_at.lock(), fleet.spec.isolation.sample_interval.0);
     let is_ready = outcome.is_ok();
     let action = context.conclude(&*fleet, status, outcome, interval).await;
-    tokio::time::sleep(SHORTEST_ROUND.min(interval / 2)).await;
+    tokio::time::sleep(SHORTEST_ROUND.max(10 * started.elapsed()).min(interval / 2).min(LONGEST_PAUSE)).await;
     let until_next_sample = interval.saturating_sub(sampled_at.map_or(Duration::ZERO, |at| at.elapsed()));
     if is_ready || until_next_sample < Duration::from_secs(3) { Action::requeue(until_next_sample) } else { action }
 }

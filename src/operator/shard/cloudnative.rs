@@ -1,5 +1,6 @@
 //! A server that CloudNativePG runs. Failover, backup and restore are its work.
 
+use jiff::{SignedDuration, Timestamp};
 use kube::{
     Api, ResourceExt,
     api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams},
@@ -23,6 +24,11 @@ use crate::{
     store::{Address, Login},
 };
 
+const HEALTHY: &str = "Cluster in healthy state";
+/// A Cluster's status doesn't say which spec it is about, so a change is given this long to show.
+const NOTICED_WITHIN: SignedDuration = SignedDuration::from_secs(20);
+const CHANGED_AT: &str = "tenantry.dev/changed-at";
+
 fn clusters(context: &Context, shard: &Shard) -> Api<DynamicObject> {
     let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("postgresql.cnpg.io", "v1", "Cluster"));
     Api::namespaced_with(context.client.clone(), namespace_of(shard), &kind)
@@ -44,20 +50,18 @@ pub async fn run(context: &Context, shard: &Shard, spec: &CloudNativePG) -> Resu
         ..Address::default()
     };
     let (wanted, found) = (cluster_spec(spec, &address), api.get_opt(&name).await?);
-    let (hash, mut refusal) = (names::digest(wanted.to_string()), None);
-    if found.as_ref().is_some_and(|found| found.annotations().get(MADE_FOR) != Some(&made_for(shard))) {
-        return Err(Problem::fault(
-            "NameTaken",
-            format!("Cluster {name} exists and wasn't made for this; use it as an external shard"),
-        ));
-    } else if found.as_ref().is_none_or(|found| found.annotations().get(WANTED) != Some(&hash)) {
-        // It owns its volumes, so it has no owner that would take it along.
-        let metadata = json!({"name": name, "labels": {MANAGED_BY: "tenantry"}, "annotations": {MADE_FOR: made_for(shard), WANTED: hash}});
-        let cluster =
-            json!({"apiVersion": "postgresql.cnpg.io/v1", "kind": "Cluster", "metadata": metadata, "spec": wanted});
-        refusal =
-            api.patch(&name, &PatchParams::apply("tenantry").force(), &Patch::Apply(cluster)).await.err().map(explain);
-    }
+    // Of what the user chose alone, so that a new operator restarts nothing.
+    let hash = names::digest(json!([spec, address.database]).to_string());
+    let refusal = match found.as_ref().map(ResourceExt::annotations) {
+        Some(notes) if notes.get(MADE_FOR) != Some(&made_for(shard)) => {
+            return Err(Problem::fault(
+                "NameTaken",
+                format!("Cluster {name} exists and wasn't made for this; use it as an external shard"),
+            ));
+        }
+        Some(notes) if notes.get(WANTED) == Some(&hash) => None,
+        _ => apply(context, shard, found.as_ref(), wanted, &hash).await.err(),
+    };
     let Some(found) = found else { return Err(refusal.unwrap_or_else(|| starting(&name))) };
     let secret = context.users_secret(namespace, &format!("{name}-superuser")).await;
     let secret = secret.map_err(|problem| if problem.reason == "SecretMissing" { starting(&name) } else { problem })?;
@@ -68,7 +72,42 @@ pub async fn run(context: &Context, shard: &Shard, spec: &CloudNativePG) -> Resu
     if is_forming {
         return Err(starting(&name));
     }
-    Ok(Server { shortfall: bad_certificate.or(refusal), ..Server::at(address, login) })
+    // A restore always makes a new Cluster.
+    let synchronous = &found.data["spec"]["postgresql"]["synchronous"];
+    let is_lossless = synchronous["dataDurability"] == "required" && synchronous["failoverQuorum"] == true;
+    let lossless_since = found.creation_timestamp().map(|made| made.0).filter(|_| is_lossless);
+    Ok(Server { lossless_since, shortfall: bad_certificate.or(refusal), ..Server::at(address, login) })
+}
+
+fn is_calm(cluster: &DynamicObject) -> bool {
+    let changed_at =
+        cluster.annotations().get(CHANGED_AT).and_then(|time| time.parse::<Timestamp>().ok()).unwrap_or_default();
+    cluster.data["status"]["phase"] == HEALTHY && Timestamp::now().duration_since(changed_at) > NOTICED_WITHIN
+}
+
+/// A healthy Cluster is changed only while the fleet's others are calm.
+async fn apply(context: &Context, shard: &Shard, found: Option<&DynamicObject>, spec: Value, hash: &str) -> Result<()> {
+    let (name, api, roster) =
+        (names::cluster(&shard.name_any()), clusters(context, shard), context.roster(namespace_of(shard)));
+    let _alone = roster.last_rolled.lock().await;
+    if found.is_some_and(|found| found.data["status"]["phase"] == HEALTHY) {
+        for other in
+            context.caches.shards.list(namespace_of(shard)).iter().filter(|other| other.spec.cloud_native_pg.is_some())
+        {
+            let cluster = api.get_opt(&names::cluster(&other.name_any())).await?;
+            if other.name_any() != shard.name_any() && cluster.is_some_and(|cluster| !is_calm(&cluster)) {
+                return Err(Problem::progress(
+                    "Queued",
+                    format!("it gets its new settings once shard {} is healthy", other.name_any()),
+                ));
+            }
+        }
+    }
+    // It owns its volumes, so it has no owner that would take it along.
+    let annotations = json!({MADE_FOR: made_for(shard), WANTED: hash, CHANGED_AT: Timestamp::now()});
+    let metadata = json!({"name": name, "labels": {MANAGED_BY: "tenantry"}, "annotations": annotations});
+    let cluster = json!({"apiVersion": "postgresql.cnpg.io/v1", "kind": "Cluster", "metadata": metadata, "spec": spec});
+    api.patch(&name, &PatchParams::apply("tenantry").force(), &Patch::Apply(cluster)).await.map(drop).map_err(explain)
 }
 
 pub async fn delete(context: &Context, shard: &Shard) -> Result<()> {
@@ -112,7 +151,8 @@ fn cluster_spec(spec: &CloudNativePG, address: &Address) -> Value {
     if spec.instances > 1 {
         // So that a failover loses no acknowledged event. Of two instances, one must be able to go on alone.
         let durability = if spec.instances > 2 { "required" } else { "preferred" };
-        cluster["postgresql"]["synchronous"] = json!({"method": "any", "number": 1, "dataDurability": durability});
+        cluster["postgresql"]["synchronous"] =
+            json!({"method": "any", "number": 1, "dataDurability": durability, "failoverQuorum": spec.instances > 2});
     }
     json_patch::merge(&mut cluster, &json!(spec));
     if cluster["bootstrap"].as_object().is_none_or(|ways| ways.keys().all(|way| way == "initdb")) {
@@ -122,6 +162,7 @@ fn cluster_spec(spec: &CloudNativePG, address: &Address) -> Value {
     let rules = cluster["postgresql"]["pg_hba"].as_array().cloned().unwrap_or_default();
     let needed = json!({
         "enableSuperuserAccess": true,
+        "inheritedMetadata": {"labels": {names::PART_OF: "tenantry"}},
         "certificates": {"serverTLSSecret": names::TLS_SECRET, "serverCASecret": names::TLS_SECRET},
         "postgresql": {"parameters": {"wal_level": "logical"}, "pg_hba": ([vec![own_database_only], rules].concat())},
     });

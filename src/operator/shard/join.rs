@@ -53,7 +53,7 @@ pub async fn join(
     let database_id = install::install(&database, namespace, &context.passwords(namespace).await?).await?;
     status.database_id = Some(database_id.clone());
     roster.reached.lock().insert(name.clone(), database.clone());
-    compare_if_in_doubt(context, namespace, &database, &db).await?;
+    compare_if_in_doubt(context, namespace, server, &database, &db).await?;
     if shard.spec.external.is_none() {
         disk::watch(&db).await?;
     }
@@ -111,7 +111,13 @@ pub async fn join(
 }
 
 /// After a failover or a restore, every other shard is asked whether a tenant has left this one since.
-async fn compare_if_in_doubt(context: &Context, namespace: &str, database: &Database, db: &Session) -> Result<()> {
+async fn compare_if_in_doubt(
+    context: &Context,
+    namespace: &str,
+    server: &Server,
+    database: &Database,
+    db: &Session,
+) -> Result<()> {
     if lineage::is_trusted(db).await? {
         return Ok(lineage::confirm(db).await?);
     }
@@ -119,8 +125,13 @@ async fn compare_if_in_doubt(context: &Context, namespace: &str, database: &Data
     let waiting = |cause: String| {
         Problem::fault(
             "AwaitingComparison",
-            format!("it has failed over or was restored, and serves once compared with every other shard: {cause}"),
+            format!("it has failed over or was restored, and serves once compared with the other shards: {cause}"),
         )
+    };
+    // Then only a cutover that it had sent on, and not yet acknowledged, can be missing.
+    let partners = match server.lossless_since {
+        Some(since) => lineage::partners(db, since).await?,
+        None => None,
     };
     // Its own list of shards may be as old as its rows.
     let mut peers = Vec::<Database>::new();
@@ -134,6 +145,7 @@ async fn compare_if_in_doubt(context: &Context, namespace: &str, database: &Data
             .collect();
         let members = roster.members.lock().clone();
         names.extend(members.serving().map(|(name, member)| (name.clone(), member.database_id.clone())));
+        names.retain(|(name, _)| partners.as_ref().is_none_or(|partners| partners.contains(name)));
         let is_asked = |name: &String| *name == database.shard || peers.iter().any(|peer| peer.shard == *name);
         let is_gone =
             |name: &String, id: &String| lost.contains(id) || members.0.get(name).is_some_and(|member| member.retired);

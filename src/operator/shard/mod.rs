@@ -32,6 +32,8 @@ use crate::{
 };
 
 const REST: Duration = Duration::from_secs(10);
+/// Each new Tenant wakes its shard, and each round counts them all.
+const SHORTEST_ROUND: Duration = Duration::from_millis(300);
 
 pub async fn reconcile(shard: Arc<Shard>, context: Arc<Context>) -> Action {
     let mut status = shard.status();
@@ -53,7 +55,9 @@ pub async fn reconcile(shard: Arc<Shard>, context: Arc<Context>) -> Action {
             Err(problem) => Err(problem),
         }
     };
-    context.conclude(&*shard, status, outcome, REST).await
+    let action = context.conclude(&*shard, status, outcome, REST).await;
+    tokio::time::sleep(SHORTEST_ROUND).await;
+    action
 }
 
 async fn serve(context: &Arc<Context>, shard: &Shard, status: &mut ShardStatus) -> Result<Ready> {

@@ -67,8 +67,9 @@ pub async fn apply(
         })
     };
     // One that is down anyway needn't wait, or a bad setting could never be taken back.
+    let is_down = !is_settled(&found) || roster.tried.lock().contains(&name) && roster.get(&name).is_none();
     let others = context.caches.shards.list(namespace);
-    if let Some(other) = others.iter().filter(|other| other.name_any() != name && is_settled(&found)).find(is_rolling) {
+    if let Some(other) = others.iter().filter(|other| other.name_any() != name && !is_down).find(is_rolling) {
         return Ok(Some(Problem::progress(
             "Queued",
             format!("it restarts with its new settings once shard {} is back", other.name_any()),

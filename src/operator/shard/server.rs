@@ -25,6 +25,8 @@ pub struct Server {
     pub replicas: Vec<Address>,
     /// What isn't as the spec asks, though the server can be used.
     pub shortfall: Option<Problem>,
+    /// Since when no failover of it can have lost a commit that was acknowledged.
+    pub lossless_since: Option<jiff::Timestamp>,
 }
 
 impl Server {
@@ -36,6 +38,7 @@ impl Server {
             login,
             replicas: Vec::new(),
             shortfall: None,
+            lossless_since: None,
         }
     }
 }

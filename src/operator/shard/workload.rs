@@ -36,7 +36,7 @@ const DEFAULT_PARAMETERS: [(&str, &str); 14] = [
 /// Over the socket, which needs no password, this sets the one in the Secret. So a lost Secret is
 /// replaced, and a first start that was cut short is finished.
 const STARTUP: &str = r#"pg_isready --quiet --host 127.0.0.1 && {
-grep -q '^host replication all all' "$PGDATA/pg_hba.conf" || echo 'host replication all all scram-sha-256' >>"$PGDATA/pg_hba.conf"
+grep -q '^host replication postgres' "$PGDATA/pg_hba.conf" || echo 'host replication postgres all scram-sha-256' >>"$PGDATA/pg_hba.conf"
 } && psql --quiet --set ON_ERROR_STOP=1 <<'END'
 \getenv password POSTGRES_PASSWORD
 \getenv name POSTGRES_DB

@@ -115,7 +115,7 @@ fn check_holder(context: &Context, tenant: &Tenant, stored: Option<&Account>) ->
         None if tenant.spec.adopt => Ok(()),
         None => Err(Problem::fault(
             "RowsRetained",
-            "an earlier Tenant with this id left its rows; set spec.adopt to take them over, or use another spec.id",
+            "an earlier Tenant with this id left its rows, or a lost or restored shard left only some; set spec.adopt to take them over, or use another spec.id",
         )),
     }
 }

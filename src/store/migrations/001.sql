@@ -74,7 +74,8 @@ CREATE TABLE tenantry.ownership (
     tenant_id text COLLATE "C" PRIMARY KEY,
     key text NOT NULL UNIQUE DEFAULT left(md5(gen_random_uuid()::text), 24),
     owner text NOT NULL,
-    epoch bigint NOT NULL DEFAULT 1,
+    -- From the clock, so that a tenant that is placed anew outranks whatever a backup remembers of its id.
+    epoch bigint NOT NULL DEFAULT extract(epoch FROM clock_timestamp()) * 1000,
     move_id text,
     marker bigint NOT NULL DEFAULT 0,
     promotions integer NOT NULL DEFAULT 0,

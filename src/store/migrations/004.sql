@@ -87,7 +87,7 @@ BEGIN
 END $$;
 
 REVOKE ALL ON FUNCTION tenantry.unfenced FROM PUBLIC;
-GRANT EXECUTE ON FUNCTION tenantry.unfenced TO {upkeep};
+GRANT EXECUTE ON FUNCTION tenantry.unfenced, tenantry.is_trusted TO {upkeep};
 GRANT SELECT ON public.tenantry_alerts TO {readers};
 GRANT SELECT (rules_revision) ON tenantry.shard TO {workers}, {upkeep};
 GRANT SELECT (name, rule) ON tenantry.rules TO {workers};

@@ -10,6 +10,9 @@ use crate::{
     },
 };
 
+/// Bounds the memory that their states take.
+const GROUPS_AT_ONCE: usize = 400;
+
 pub struct Known {
     pub rule: Rule,
     pub logic: Logic,
@@ -56,13 +59,18 @@ pub async fn turn(
             news.entry(id).or_default().push((mark, marks, entry.seen));
         }
     }
-    let stored = judging::groups(&tx, &news.keys().collect::<Vec<_>>()).await?;
-    let verdicts = decide(news, stored, rules, &work.clocks);
-    judging::commit(tx, &verdicts).await?;
-    let is_more_waiting =
-        work.is_cut_short || !after.is_empty() || verdicts.groups.len() + verdicts.expired.len() > 1000;
+    let (count, mut notices) = (news.len(), 0);
+    while !news.is_empty() {
+        let some: News<'_> = std::iter::from_fn(|| news.pop_first()).take(GROUPS_AT_ONCE).collect();
+        let stored = judging::groups(&tx, &some.keys().collect::<Vec<_>>()).await?;
+        let verdicts = decide(some, stored, rules, &work.clocks);
+        judging::save(&tx, &verdicts).await?;
+        notices += verdicts.notices.len();
+    }
+    tx.commit().await?;
+    let is_more_waiting = work.is_cut_short || !after.is_empty() || count > 1000;
     let next_after = if work.is_cut_short { work.next_after } else { String::new() };
-    Ok(Turn { next_after, taken: entries.len(), notices: verdicts.notices.len(), is_more_waiting })
+    Ok(Turn { next_after, taken: entries.len(), notices, is_more_waiting })
 }
 
 fn decide(
@@ -80,7 +88,8 @@ fn decide(
         };
         let (known, now) = (rules.get(&rule_id), clocks.get(&id.0).copied().unwrap_or_default());
         let changes = match known {
-            Some(Known { logic, .. }) => {
+            Some(Known { rule, logic, .. }) => {
+                group.describe(rule);
                 for (mark, all, seen) in marks {
                     group.add(logic, mark, all.events.get(mark.event).map(Box::as_ref), seen);
                 }
@@ -91,7 +100,7 @@ fn decide(
         // A rule that was changed has another id, and its receivers still hear that the old alerts are over.
         let named = known.or_else(|| rules.values().find(|known| known.rule.name == Rule::name_in(&rule_id)));
         for change in changes {
-            let alert = Notice::new(&id.0, &rule_id, named.map(|known| &known.rule), &group.key, change.episode());
+            let alert = Notice::new(&id.0, &rule_id, &group, change.episode());
             record(&mut verdicts, alert, change, named.map_or(&[], |known| &known.receivers));
         }
         match known.map(|known| group.due(&known.logic)).filter(|due| *due > now) {

@@ -10,7 +10,7 @@ use crate::{
     api::Receiver,
     rules::{Rule, Target},
     store::{
-        Database, alerts,
+        Database, alerts, fence,
         outbox::{self, Posting},
         reports,
     },
@@ -90,33 +90,42 @@ impl Lane {
                 break;
             }
         }
-        self.settle(&outcomes).await?;
+        let is_none_taken = outcomes.iter().all(|(_, is_done)| !is_done);
+        self.settle(outcomes).await?;
         match failure {
-            Some(error) if outcomes.iter().all(|(_, is_done)| !is_done) => return Err(error),
+            Some(error) if is_none_taken => return Err(error),
             Some(error) => self.complain(&format!("{error:#}")).await,
             None => {}
         }
         Ok(!postings.is_empty())
     }
 
-    /// A fence is waited out for a moment. What stays unrecorded is sent again.
-    async fn settle(&self, outcomes: &[(&Posting, bool)]) -> anyhow::Result<()> {
-        for _ in 0..if outcomes.is_empty() { 0 } else { 20 } {
-            if outbox::settle(&mut alerts::session(&self.database).await?, &self.name, outcomes).await? {
-                break;
+    /// A fence is waited out. What stays unrecorded, as when its tenant has moved, is sent again.
+    async fn settle(&self, mut outcomes: Vec<(&Posting, bool)>) -> anyhow::Result<()> {
+        let started = Instant::now();
+        while !outcomes.is_empty() && started.elapsed() < fence::LONGEST_HOLD {
+            let recorded = outbox::settle(&mut alerts::session(&self.database).await?, &self.name, &outcomes).await?;
+            outcomes.retain(|(posting, _)| !recorded.contains(&posting.tenant_id));
+            if !outcomes.is_empty() {
+                tokio::time::sleep(Duration::from_millis(50)).await;
             }
-            tokio::time::sleep(Duration::from_millis(25)).await;
         }
         Ok(())
     }
 
     /// Alertmanager forgets an alert that isn't repeated.
     async fn remind(&self, sender: &Sender) -> anyhow::Result<()> {
-        let notices = alerts::firing(&alerts::session(&self.database).await?, Rule::name_in(&self.name)).await?;
-        stream::iter(notices)
-            .map(Ok)
-            .try_for_each_concurrent(AT_ONCE, |notice| async move { sender.send(&notice, 0).await })
-            .await
+        let mut after = String::new();
+        loop {
+            let page =
+                alerts::firing(&alerts::session(&self.database).await?, Rule::name_in(&self.name), &after).await?;
+            let Some((last, _)) = page.last() else { return Ok(()) };
+            after = last.clone();
+            stream::iter(page)
+                .map(Ok)
+                .try_for_each_concurrent(AT_ONCE, |(_, notice)| async move { sender.send(&notice, 0).await })
+                .await?;
+        }
     }
 
     async fn complain(&self, cause: &str) {
