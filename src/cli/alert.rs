@@ -14,8 +14,7 @@ use super::{
     tunnel,
 };
 use crate::{
-    api::{AlertRule, AlertRuleSpec, Period, Tenant},
-    operator::{Reported, names},
+    api::{AlertRule, AlertRuleSpec, Period, Reported, Tenant, names},
     rules::{self, Logic, Mark, Matcher, Notice, Rule},
     schema::Table,
     store::{

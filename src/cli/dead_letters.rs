@@ -9,11 +9,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use super::session::{Session, row};
-use crate::{
-    api::{IngestPipeline, Period},
-    ingest::TOKEN_HEADER,
-    operator::names,
-};
+use crate::api::{IngestPipeline, Period, names};
 
 #[derive(clap::Subcommand)]
 pub enum Action {
@@ -71,6 +67,7 @@ async fn ask(session: &Session, method: Method, tail: &str, selection: &Selectio
     for (name, value) in [("tenant", &selection.tenant), ("reason", &selection.reason), ("since", &since)] {
         url.extend(value.iter().map(|value| format!("&{name}={}", utf8_percent_encode(value, NON_ALPHANUMERIC))));
     }
-    let request = Request::builder().method(method).uri(url).header(TOKEN_HEADER, token.trim()).body(Vec::new())?;
+    let request =
+        Request::builder().method(method).uri(url).header(names::TOKEN_HEADER, token.trim()).body(Vec::new())?;
     client.request(request).await.with_context(|| format!("asking the workers of {pipeline}"))
 }

@@ -7,10 +7,7 @@ use jiff::Timestamp;
 use kube::{ResourceExt, api::PostParams};
 
 use super::session::{Session, readiness, row};
-use crate::{
-    api::{Erased, Erasure, ErasureSpec, Tenant},
-    operator::Reported,
-};
+use crate::api::{Erased, Erasure, ErasureSpec, Reported, Tenant};
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -7,10 +7,7 @@ use super::{
     session::{Session, readiness, row},
     status,
 };
-use crate::{
-    api::{Fleet, Phase, Placement, Tenant, TenantMigration},
-    operator::{Reported, names},
-};
+use crate::api::{Fleet, Phase, Placement, Reported, Tenant, TenantMigration, names};
 
 pub async fn run(session: &Session, name: &str) -> anyhow::Result<()> {
     let (tenant, mut moves) = tokio::try_join!(session.get::<Tenant>(name), session.list::<TenantMigration>())?;

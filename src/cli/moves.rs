@@ -11,10 +11,7 @@ use super::{
     session::{Session, readiness, row},
     status,
 };
-use crate::{
-    api::{Phase, Shard, ShardRole, Tenant, TenantMigration, TenantMigrationSpec},
-    operator::{Reported, names},
-};
+use crate::api::{Phase, Reported, Shard, ShardRole, Tenant, TenantMigration, TenantMigrationSpec, names};
 
 const BAR_WIDTH: usize = 20;
 

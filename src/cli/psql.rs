@@ -7,8 +7,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::{session::Session, tunnel};
 use crate::{
-    api::{Shard, Tenant},
-    operator::{Reported, names},
+    api::{Reported, Shard, Tenant, names},
     store::{Login, SslMode, parse_uri},
 };
 

@@ -16,10 +16,7 @@ use serde::Serialize;
 use tabwriter::TabWriter;
 
 use super::Common;
-use crate::{
-    api::Conditions,
-    operator::{Kind, SecretData, secret_data},
-};
+use crate::api::{Conditions, Kind, SecretData, secret_data};
 
 const POLL: Duration = Duration::from_millis(300);
 

@@ -7,10 +7,7 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::session::{Session, readiness, row};
-use crate::{
-    api::{AlertRule, Erasure, Fleet, IngestPipeline, Query, Shard, Tenant, TenantMigration},
-    operator::Reported,
-};
+use crate::api::{AlertRule, Erasure, Fleet, IngestPipeline, Query, Reported, Shard, Tenant, TenantMigration};
 
 const MOST_TROUBLES: usize = 20;
 

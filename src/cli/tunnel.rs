@@ -9,7 +9,7 @@ use tokio::net::TcpListener;
 
 use super::session::Session;
 use crate::{
-    operator::names,
+    api::names,
     store::{Address, members::Members},
 };
 

@@ -8,10 +8,7 @@ use kube::{Api, Client, Resource, api::PostParams};
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
-use crate::{
-    api::{Tenant, TenantSpec},
-    operator::names,
-};
+use crate::api::{Tenant, TenantSpec, names};
 
 const PATIENCE: Duration = Duration::from_secs(900);
 

@@ -22,8 +22,7 @@ use self::{
     traffic::Timings,
 };
 use crate::{
-    api::{IngestPipeline, Shard, Tenant},
-    operator::names,
+    api::{IngestPipeline, Shard, Tenant, names},
     schema::Table,
 };
 

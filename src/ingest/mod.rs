@@ -24,10 +24,7 @@ use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 use anyhow::Context;
 use prometheus_client::registry::Registry;
 
-pub use self::{
-    decode::{Decoder, Events, Intake},
-    http::TOKEN_HEADER,
-};
+pub use self::decode::{Decoder, Events, Intake};
 use self::{delivery::Courier, http::Endpoint, metrics::Metrics, puller::Puller};
 use crate::{
     api::{IngestPipelineSpec, Period},

@@ -9,13 +9,12 @@ use kube::{ResourceExt, core::SelectorExt, runtime::controller::Action};
 use super::{
     cache::{is_deleting, namespace_of},
     context::Context,
-    names,
     problem::{Problem, Result},
     roster::waiting_for,
-    status::{self, Ready, Reported},
+    status::{self, Ready},
 };
 use crate::{
-    api::{AlertRule, AlertRuleStatus, Receiver},
+    api::{AlertRule, AlertRuleStatus, Receiver, Reported, names},
     rules::{Rule, Target},
     store::{Database, alerts, outbox, reports, rules, tables},
     upkeep,

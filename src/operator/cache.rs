@@ -1,9 +1,8 @@
 //! Watches feed caches, and wake the reconcilers that a change concerns.
 
-use std::{fmt::Debug, sync::Arc};
+use std::sync::Arc;
 
 use futures::{StreamExt, channel::mpsc, stream::BoxStream};
-use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Client, Resource, ResourceExt,
     core::DeserializeGuard,
@@ -14,32 +13,8 @@ use kube::{
     },
 };
 use parking_lot::Mutex;
-use serde::{Serialize, de::DeserializeOwned};
 
-/// A namespaced kind that the operator reads and writes.
-pub trait Kind:
-    Resource<DynamicType = (), Scope = NamespaceResourceScope>
-    + Clone
-    + Debug
-    + Serialize
-    + DeserializeOwned
-    + Send
-    + Sync
-    + 'static
-{
-}
-
-impl<K> Kind for K where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
-        + Clone
-        + Debug
-        + Serialize
-        + DeserializeOwned
-        + Send
-        + Sync
-        + 'static
-{
-}
+use crate::api::Kind;
 
 pub fn namespace_of(object: &impl Resource) -> &str {
     object.meta().namespace.as_deref().unwrap_or_default()

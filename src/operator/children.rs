@@ -10,18 +10,19 @@ use kube::{
 use serde_json::{Map, Value, json};
 
 use super::{
-    cache::{Cache, Kind, namespace_of},
+    cache::{Cache, namespace_of},
     context::Context,
-    names::{self, MADE_FOR, MANAGED_BY},
     problem::{Problem, Result},
     status::unless_gone,
 };
-use crate::api::ByteSize;
+use crate::api::{
+    ByteSize, Kind, SecretData,
+    names::{self, MADE_FOR, MANAGED_BY},
+    secret_data,
+};
 
 /// A hash of what was last wanted, which shows when a field is no longer.
 pub const WANTED: &str = "tenantry.dev/wanted";
-
-pub type SecretData = BTreeMap<String, String>;
 
 pub struct Children<'a> {
     context: &'a Context,
@@ -139,11 +140,6 @@ impl Children<'_> {
         }
         body
     }
-}
-
-pub fn secret_data(secret: &Secret) -> SecretData {
-    let entries = secret.data.iter().flatten();
-    entries.map(|(key, value)| (key.clone(), String::from_utf8_lossy(&value.0).into())).collect()
 }
 
 /// The value at `key`, made at random if there is none.

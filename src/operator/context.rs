@@ -2,7 +2,6 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::{
     apps::v1::{Deployment, StatefulSet},
     core::v1::{Namespace, PersistentVolumeClaim, Secret, Service},
@@ -12,24 +11,18 @@ use k8s_openapi::api::{
 };
 use kube::{
     Api, Client, ResourceExt,
-    core::PartialObjectMeta,
-    runtime::{
-        WatchStreamExt,
-        events::{Recorder, Reporter},
-        watcher,
-    },
+    runtime::events::{Recorder, Reporter},
 };
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::{
     Options,
-    cache::{Cache, Kind, is_deleting, namespace_of},
+    cache::{Cache, is_deleting},
     metrics::Metrics,
-    names,
     roster::Roster,
 };
-use crate::api::{AlertRule, Erasure, Fleet, FleetSpec, IngestPipeline, Query, Shard, Tenant, TenantMigration};
+use crate::api::{AlertRule, Erasure, Fleet, FleetSpec, IngestPipeline, Kind, Query, Shard, Tenant, TenantMigration};
 
 #[derive(Default)]
 pub struct Caches {
@@ -85,7 +78,7 @@ impl Context {
     }
 
     /// Drops what is held in memory of a Shard that no longer exists.
-    fn forget_shard(&self, namespace: &str, name: &str) {
+    pub fn forget_shard(&self, namespace: &str, name: &str) {
         let roster = self.roster(namespace);
         roster.connected.lock().remove(name);
         roster.tried.lock().remove(name);
@@ -131,120 +124,5 @@ impl Context {
         caches.queries.wake_all(namespace);
         caches.rules.wake_all(namespace);
         caches.fleets.wake_all(namespace);
-    }
-
-    /// Runs every watch. It never returns.
-    pub async fn follow(&self) {
-        let caches = &self.caches;
-        let watches = [
-            self.follow_own(&caches.fleets, |namespace, fleet| {
-                if self.fleet(namespace).is_none() {
-                    self.metrics.forget_fleet(
-                        namespace,
-                        &fleet.status.clone().and_then(|status| status.top_tenants).unwrap_or_default(),
-                    );
-                }
-                caches.fleets.wake_all(namespace);
-                caches.shards.wake_all(namespace);
-                caches.tenants.wake_all(namespace);
-            })
-            .boxed(),
-            self.follow_own(&caches.shards, |namespace, shard| {
-                if caches.shards.get(namespace, &shard.name_any()).is_none() {
-                    self.forget_shard(namespace, &shard.name_any());
-                }
-                self.shard_changed(namespace, &shard.name_any());
-            })
-            .boxed(),
-            self.follow_own(&caches.tenants, |namespace, _| {
-                caches.fleets.wake_all(namespace);
-                caches.rules.wake_where(namespace, |rule| rule.spec.tenant_selector.is_some());
-            })
-            .boxed(),
-            self.follow_own(&caches.rules, |namespace, rule| {
-                if caches.rules.get(namespace, &rule.name_any()).is_none() {
-                    caches.shards.wake_all(namespace);
-                }
-            })
-            .boxed(),
-            self.follow_own(&caches.pipelines, |namespace, _| caches.fleets.wake_all(namespace)).boxed(),
-            self.follow_own(&caches.erasures, |_, _| {}).boxed(),
-            self.follow_own(&caches.migrations, |_, _| {}).boxed(),
-            self.follow_own(&caches.queries, |namespace, _| caches.shards.wake_all(namespace)).boxed(),
-            self.follow_children(&caches.secrets).boxed(),
-            self.follow_children(&caches.services).boxed(),
-            self.follow_children(&caches.endpoints).boxed(),
-            self.follow_children(&caches.claims).boxed(),
-            self.follow_children(&caches.stateful_sets).boxed(),
-            self.follow_children(&caches.deployments).boxed(),
-            self.follow_children(&caches.policies).boxed(),
-            self.follow_children(&caches.budgets).boxed(),
-            self.follow_users_secrets().boxed(),
-        ];
-        futures::future::join_all(watches).await;
-    }
-
-    /// Waits until the user's resources are all known. A child that isn't cached yet is asked for.
-    pub async fn synced(&self) -> anyhow::Result<()> {
-        self.caches.fleets.store.wait_until_ready().await?;
-        self.caches.shards.store.wait_until_ready().await?;
-        self.caches.tenants.store.wait_until_ready().await?;
-        self.caches.pipelines.store.wait_until_ready().await?;
-        self.caches.migrations.store.wait_until_ready().await?;
-        self.caches.queries.store.wait_until_ready().await?;
-        self.caches.rules.store.wait_until_ready().await?;
-        self.caches.secrets.store.wait_until_ready().await?;
-        self.caches.services.store.wait_until_ready().await?;
-        self.caches.stateful_sets.store.wait_until_ready().await?;
-        Ok(self.caches.deployments.store.wait_until_ready().await?)
-    }
-
-    async fn follow_own<K: Kind>(&self, cache: &Cache<K>, spec_changed: impl Fn(&str, &K)) {
-        let changed = |object: &K, is_spec: bool| {
-            cache.wake(namespace_of(object), &object.name_any());
-            if is_spec {
-                spec_changed(namespace_of(object), object);
-            }
-        };
-        cache.follow(self.client.clone(), self.options.watch_namespace.as_deref(), "", changed).await;
-    }
-
-    /// Only their names, and none is kept. The other kinds read theirs every few seconds anyway.
-    async fn follow_users_secrets(&self) {
-        let client = self.client.clone();
-        let api: Api<PartialObjectMeta<Secret>> = self
-            .options
-            .watch_namespace
-            .as_ref()
-            .map_or_else(|| Api::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace));
-        let others = watcher::Config::default().labels(&format!("{}!=tenantry", names::MANAGED_BY));
-        let mut touched = watcher::watcher(api, others).default_backoff().touched_objects().boxed();
-        while let Some(secret) = touched.next().await {
-            let Ok(secret) = secret else { continue };
-            let is_named = |tenant: &Tenant| {
-                tenant.spec.credentials_secret_ref.as_ref().map(|own| &own.name) == secret.metadata.name.as_ref()
-            };
-            self.caches.tenants.wake_where(namespace_of(&secret), is_named);
-        }
-    }
-
-    async fn follow_children<K: Kind>(&self, cache: &Cache<K>) {
-        let changed = |child: &K, _| {
-            let (namespace, caches) = (namespace_of(child), &self.caches);
-            match child.annotations().get(names::MADE_FOR).and_then(|owner| owner.split_once('/')) {
-                Some(("Tenant", name)) => caches.tenants.wake(namespace, name),
-                Some(("Shard", name)) => caches.shards.wake(namespace, name),
-                Some(("IngestPipeline", name)) => caches.pipelines.wake(namespace, name),
-                Some(("AlertRule", name)) => caches.rules.wake(namespace, name),
-                Some(("Fleet", name)) => caches.fleets.wake(namespace, name),
-                _ => {
-                    caches.shards.wake_all(namespace);
-                    caches.pipelines.wake_all(namespace);
-                    caches.fleets.wake_all(namespace);
-                }
-            }
-        };
-        let selector = format!("{}=tenantry", names::MANAGED_BY);
-        cache.follow(self.client.clone(), self.options.watch_namespace.as_deref(), &selector, changed).await;
     }
 }

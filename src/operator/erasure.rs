@@ -9,10 +9,10 @@ use super::{
     context::Context,
     problem::{Problem, Result},
     roster::waiting_for,
-    status::{Ready, Reported},
+    status::Ready,
 };
 use crate::{
-    api::{Erased, Erasure, ErasureSpec},
+    api::{Erased, Erasure, ErasureSpec, Reported},
     routing::Whereabouts,
     store::erasures,
 };

@@ -1,13 +1,13 @@
 //! The list of a fleet's shards: told to every shard, and to the workers.
 
-use super::{
-    children::{SecretData, generate},
-    context::Context,
-    names::{GATEWAY_PASSWORD, UPKEEP_PASSWORD, WORKERS_SECRET},
-    problem::Result,
-    roster::waiting_for,
+use super::{children::generate, context::Context, problem::Result, roster::waiting_for};
+use crate::{
+    api::{
+        SecretData,
+        names::{GATEWAY_PASSWORD, UPKEEP_PASSWORD, WORKERS_SECRET},
+    },
+    store::{members, processes::Passwords, recovery},
 };
-use crate::store::{members, processes::Passwords, recovery};
 
 fn passwords(data: &mut SecretData) -> Passwords {
     Passwords {

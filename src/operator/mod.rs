@@ -16,7 +16,6 @@ mod leader;
 mod membership;
 mod metrics;
 mod migration;
-pub mod names;
 mod pipeline;
 mod placement;
 mod pods;
@@ -26,6 +25,7 @@ mod roster;
 mod shard;
 mod status;
 mod tenant;
+mod watches;
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -37,12 +37,7 @@ use kube::runtime::{
 use prometheus_client::registry::Registry;
 
 use self::{cache::Cache, context::Context, leader::Leadership, metrics::Metrics};
-pub use self::{
-    cache::Kind,
-    children::{SecretData, secret_data},
-    status::Reported,
-};
-use crate::telemetry;
+use crate::{api::Kind, telemetry};
 
 /// How long reconciles may run on after SIGTERM. Any of them can be cut off safely.
 const STOP_GRACE: Duration = Duration::from_secs(5);

@@ -6,12 +6,11 @@ use kube::ResourceExt;
 use super::{
     cache::namespace_of,
     context::Context,
-    names,
     problem::{Problem, Result},
     roster::waiting_for,
 };
 use crate::{
-    api::{ByteSize, Placement, Shard, ShardRole, TenantSpec},
+    api::{ByteSize, Placement, Shard, ShardRole, TenantSpec, names},
     policy::{ShardView, least_loaded_pool},
     store::{HOME, ownership},
 };

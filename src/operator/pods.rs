@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::apps::v1::Deployment;
 use serde_json::{Value, json};
 
-use super::{Options, names};
-use crate::api::Resources;
+use super::Options;
+use crate::api::{Resources, names};
 
 const IMAGE_UID: u32 = 65_532;
 

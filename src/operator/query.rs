@@ -8,10 +8,10 @@ use super::{
     cache::namespace_of,
     context::Context,
     problem::{Problem, Result},
-    status::{Ready, Reported},
+    status::Ready,
 };
 use crate::{
-    api::{Query, QueryStatus},
+    api::{Query, QueryStatus, Reported},
     query::Statement,
     store::{self, Database, Login, queries},
 };

@@ -11,53 +11,17 @@ use kube::{
         events::{Event, EventType},
     },
 };
-use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::{
-    cache::{Kind, namespace_of},
+    cache::namespace_of,
     context::Context,
-    names::FINALIZER,
     problem::{Problem, Result, Severity},
 };
-use crate::api::*;
+use crate::api::{Condition, Conditions, Kind, Reported, names::FINALIZER};
 
 /// The reason and the message of a resource that is Ready.
 pub struct Ready(pub &'static str, pub String);
-
-pub trait Reported: Kind {
-    type Status: Clone + Default + Serialize + Send + Sync;
-
-    fn status(&self) -> Self::Status;
-    fn set_status(&mut self, status: Self::Status);
-    fn conditions(status: &mut Self::Status) -> &mut Conditions;
-}
-
-macro_rules! reported {
-    ($($kind:ty: $status:ty),*) => {$(
-        impl Reported for $kind {
-            type Status = $status;
-
-            fn status(&self) -> $status {
-                self.status.clone().unwrap_or_default()
-            }
-
-            fn set_status(&mut self, status: $status) {
-                self.status = Some(status);
-            }
-
-            fn conditions(status: &mut $status) -> &mut Conditions {
-                &mut status.conditions
-            }
-        }
-    )*};
-}
-
-reported!(
-    Fleet: FleetStatus, Shard: ShardStatus, Tenant: TenantStatus,
-    IngestPipeline: IngestPipelineStatus, TenantMigration: TenantMigrationStatus, Erasure: ErasureStatus, Query: QueryStatus,
-    AlertRule: AlertRuleStatus
-);
 
 /// Whole seconds, as Kubernetes writes times.
 pub fn now() -> Timestamp {
@@ -156,7 +120,7 @@ impl Context {
             reason: reason.into(),
             note: Some(message[..message.floor_char_boundary(1000)].into()),
             // The recorder folds Events with the same action into one, whatever their notes.
-            action: format!("{reason}-{}", &super::names::digest(message)[..6]),
+            action: format!("{reason}-{}", &crate::api::names::digest(message)[..6]),
             secondary: None,
         };
         if let Err(error) = self.recorder.publish(&event, &object.object_ref(&())).await {

@@ -6,7 +6,7 @@ use axum::http::{HeaderMap, header::AUTHORIZATION};
 use base64::prelude::*;
 
 use super::refusal::Refusal;
-use crate::{ingest::delivery::Unavailable, routing::Router, store::accounts};
+use crate::{api::names::TOKEN_HEADER, ingest::delivery::Unavailable, routing::Router, store::accounts};
 
 pub struct Gate {
     pipeline_tokens: [Vec<u8>; 2],
@@ -38,7 +38,7 @@ fn token(headers: &HeaderMap) -> Option<String> {
             let pair = String::from_utf8(BASE64_STANDARD.decode(pair.trim()).ok()?).ok()?;
             pair.trim().trim_end_matches(':').rsplit(':').next()?.into()
         }
-        _ => text("x-amz-firehose-access-key").or(text(super::TOKEN_HEADER))?.to_owned(),
+        _ => text("x-amz-firehose-access-key").or(text(TOKEN_HEADER))?.to_owned(),
     };
     Some(token.trim().to_owned()).filter(|token| !token.is_empty())
 }

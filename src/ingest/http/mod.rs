@@ -16,9 +16,6 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use self::{auth::Gate, budget::Budget};
 use super::{Pipeline, delivery::Courier};
 
-/// Carries the token through the Kubernetes API's proxy, which keeps `Authorization` for itself.
-pub const TOKEN_HEADER: &str = "x-tenantry-token";
-
 pub(super) struct Endpoint {
     pipeline: Arc<Pipeline>,
     courier: Arc<Courier>,

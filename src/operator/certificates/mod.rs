@@ -13,13 +13,16 @@ use rustls::{
 
 use self::{issue::Pair, rotation::Source};
 use super::{
-    children::{Children, SecretData},
+    children::Children,
     context::Context,
-    names,
     problem::{Problem, Result},
     status::now,
 };
-use crate::{api::Https, https, store::tls};
+use crate::{
+    api::{Https, SecretData, names},
+    https,
+    store::tls,
+};
 
 fn bad(secret: &str, error: anyhow::Error) -> Problem {
     Problem::fault("BadCertificate", format!("Secret {secret} can't be used: {error:#}; correct it"))
@@ -77,8 +80,7 @@ impl Context {
                 Ok(Source::Issued { authority: self.authority(namespace).await?, names })
             }
         };
-        let kept =
-            self.caches.secrets.get(namespace, names::TLS_SECRET).map(|secret| super::children::secret_data(&secret));
+        let kept = self.caches.secrets.get(namespace, names::TLS_SECRET).map(|secret| crate::api::secret_data(&secret));
         kept.as_ref().inspect(|data| self.note_expiry(namespace, data));
         match (source, kept.and_then(|mut data| data.remove("ca.crt"))) {
             (Err(problem), Some(trusted)) => Ok((trusted, Some(problem))),

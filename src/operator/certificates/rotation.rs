@@ -4,7 +4,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::issue::{self, Pair};
-use crate::operator::{children::SecretData, names};
+use crate::api::{SecretData, names};
 
 /// Covers the kubelet's delay in updating a mounted Secret, and the server's in reading it.
 const PROPAGATION: SignedDuration = SignedDuration::from_mins(5);

@@ -5,8 +5,8 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use crate::{
-    api::Fleet,
-    operator::{context::Context, names, pods, problem::Result},
+    api::{Fleet, names},
+    operator::{context::Context, pods, problem::Result},
 };
 
 pub async fn provide(context: &Context, fleet: &Fleet) -> Result<()> {

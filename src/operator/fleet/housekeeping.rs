@@ -7,14 +7,13 @@ use kube::{ResourceExt, api::DeleteParams};
 
 use super::orders;
 use crate::{
-    api::{Phase, Shard, TenantMigration, TenantMigrationSpec},
+    api::{Phase, Reported, Shard, TenantMigration, TenantMigrationSpec, names::AUTOMATIC},
     operator::{
         cache::is_deleting,
         context::Context,
         migration::{RESUMES, move_id, provision},
-        names::AUTOMATIC,
         problem::Result,
-        status::{Reported, unless_gone},
+        status::unless_gone,
     },
     policy::FleetView,
     store::departures,

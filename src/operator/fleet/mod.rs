@@ -18,10 +18,10 @@ use super::{
     cache::{is_deleting, namespace_of},
     context::Context,
     problem::{Problem, Result},
-    status::{Ready, Reported},
+    status::Ready,
 };
 use crate::{
-    api::{Fleet, FleetStatus},
+    api::{Fleet, FleetStatus, Reported},
     policy::{self, Reason},
 };
 

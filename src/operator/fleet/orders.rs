@@ -5,8 +5,8 @@ use std::time::Duration;
 use kube::{ResourceExt, api::PostParams};
 
 use crate::{
-    api::{Fleet, TenantMigration, TenantMigrationSpec},
-    operator::{cache::namespace_of, context::Context, names, problem::Result},
+    api::{Fleet, TenantMigration, TenantMigrationSpec, names},
+    operator::{cache::namespace_of, context::Context, problem::Result},
     policy::{Decision, Destination},
 };
 

@@ -5,14 +5,13 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use crate::{
-    api::{Fleet, Gateway, IngestPipelineSpec, SecretRef},
+    api::{Fleet, Gateway, IngestPipelineSpec, SecretRef, names, secret_data},
     bucket::Keys,
     gateway,
     operator::{
         cache::namespace_of,
-        children::{secret_data, verbatim},
+        children::verbatim,
         context::Context,
-        names,
         pods::{self, Process},
         problem::{Problem, Result},
     },

@@ -1,12 +1,11 @@
 //! What users read of the load: the Fleet's top tenants, each Tenant's scan load, and the fleet's gauges.
 
 use crate::{
-    api::{ByteSize, FleetStatus, TenantStatus, TopTenant},
+    api::{ByteSize, FleetStatus, Reported, TenantStatus, TopTenant},
     operator::{
         cache::{Cache, namespace_of},
         context::Context,
         problem::Result,
-        status::Reported,
     },
     policy::{Decision, FleetView, Reason},
 };

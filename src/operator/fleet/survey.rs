@@ -10,10 +10,13 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use crate::{
-    api::{Isolation, Phase, ShardRole, Tenant, TenantMigration},
-    operator::{cache::is_deleting, context::Context, problem::Result, roster::Connected, status::Reported},
+    api::{Isolation, Phase, Reported, ShardRole, Tenant, TenantMigration},
+    operator::{cache::is_deleting, context::Context, problem::Result, roster::Connected},
     policy::{FleetView, StatementCounters, TenantView},
-    store::{HOME, load, ownership, ownership::Ownership},
+    store::{
+        HOME, load,
+        ownership::{self, Ownership},
+    },
 };
 
 pub async fn sample(context: &Context, namespace: &str, isolation: &Isolation) {
@@ -100,7 +103,7 @@ pub async fn view(context: &Context, namespace: &str, isolation: &Isolation) -> 
         }
     }
     let is_running = |migration: &TenantMigration| match migration.phase() {
-        Phase::Pending => migration.labels().contains_key(crate::operator::names::AUTOMATIC),
+        Phase::Pending => migration.labels().contains_key(crate::api::names::AUTOMATIC),
         phase => !phase.is_final() && !migration.is_parked(),
     };
     let moves_running = migrations.iter().filter(|migration| is_running(migration)).count() as u32;

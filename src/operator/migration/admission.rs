@@ -4,11 +4,10 @@ use kube::ResourceExt;
 
 use super::move_id;
 use crate::{
-    api::{Phase, Placement, Shard, ShardRole, Tenant, TenantMigration},
+    api::{Phase, Placement, Shard, ShardRole, Tenant, TenantMigration, names},
     operator::{
         cache::{is_deleting, namespace_of},
         context::Context,
-        names,
         problem::{Problem, Result},
         roster::waiting_for,
     },

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 
 use super::{conclusion, move_id, provision};
 use crate::{
-    api::{Phase, ShardRole, TenantMigration, TenantMigrationStatus},
+    api::{Phase, Reported, ShardRole, TenantMigration, TenantMigrationStatus},
     mover::{
         Mover, Order, Reach, View,
         protocol::{self, Obstacle, Step},
@@ -17,7 +17,7 @@ use crate::{
         context::Context,
         problem::{Problem, Result, Severity},
         roster::waiting_for,
-        status::{Ready, Reported, now},
+        status::{Ready, now},
     },
     store::departures::Stage,
 };

@@ -13,9 +13,9 @@ use super::{
     cache::{is_deleting, is_just_deleted, namespace_of},
     context::Context,
     problem::{Problem, Result},
-    status::{Ready, Reported, now},
+    status::{Ready, now},
 };
-use crate::api::{Phase, TenantMigration};
+use crate::api::{Phase, Reported, TenantMigration};
 
 /// On a TenantMigration that winds up a move whose own is gone: that move's id.
 pub const RESUMES: &str = "tenantry.dev/resumes";

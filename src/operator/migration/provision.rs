@@ -3,8 +3,8 @@
 use kube::api::PostParams;
 
 use crate::{
-    api::{ByteSize, DedicatedShard, Shard, ShardRole, ShardSpec},
-    operator::{context::Context, names, problem::Result},
+    api::{ByteSize, DedicatedShard, Shard, ShardRole, ShardSpec, names},
+    operator::{context::Context, problem::Result},
     store::{Database, tables},
 };
 

@@ -12,13 +12,13 @@ use super::{
     cache::{is_deleting, namespace_of},
     children::generate,
     context::Context,
-    names, pods,
+    pods,
     problem::{Problem, Result},
     roster::waiting_for,
-    status::{self, Ready, Reported},
+    status::{self, Ready},
 };
 use crate::{
-    api::{IngestPipeline, IngestPipelineStatus},
+    api::{IngestPipeline, IngestPipelineStatus, Reported, names},
     ingest::Decoder,
     schema::{self, Table},
     store::{reports, tables},

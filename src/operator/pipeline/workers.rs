@@ -4,11 +4,10 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{IngestPipeline, IngestPipelineSpec},
+    api::{IngestPipeline, IngestPipelineSpec, names},
     operator::{
         Options,
         children::verbatim,
-        names,
         pods::{self, Process},
     },
 };

@@ -12,12 +12,14 @@ use super::{
     workload::SUPERUSER,
 };
 use crate::{
-    api::{CloudNativePG, Shard},
+    api::{
+        CloudNativePG, Shard,
+        names::{self, MADE_FOR, MANAGED_BY},
+    },
     operator::{
         cache::namespace_of,
         children::WANTED,
         context::Context,
-        names::{self, MADE_FOR, MANAGED_BY},
         problem::{Problem, Result},
         status::unless_gone,
     },

@@ -3,8 +3,8 @@
 use kube::ResourceExt;
 
 use crate::{
-    api::Shard,
-    operator::{names, problem::Problem},
+    api::{Shard, names},
+    operator::problem::Problem,
 };
 
 pub fn explain(shard: &Shard, problem: Problem) -> Problem {

@@ -7,11 +7,10 @@ use serde_json::json;
 
 use super::server::{DEFAULT_PORT, Server};
 use crate::{
-    api::{External, Shard},
+    api::{External, Shard, names},
     operator::{
         cache::namespace_of,
         context::Context,
-        names,
         problem::{Problem, Result},
     },
     store::parse_uri,

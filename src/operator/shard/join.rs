@@ -7,11 +7,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{patrol, server::Server};
 use crate::{
-    api::{Shard, ShardStatus},
+    api::{Shard, ShardStatus, names},
     operator::{
         cache::namespace_of,
         context::Context,
-        names,
         problem::{Problem, Result},
         roster::{Connected, Gauge, Roster},
     },

@@ -11,12 +11,11 @@ use super::{
     workload::{SUPERUSER, Workload},
 };
 use crate::{
-    api::{ByteSize, Managed, Shard},
+    api::{ByteSize, Managed, Shard, names},
     operator::{
         cache::namespace_of,
         children::{Children, generate},
         context::Context,
-        names,
         problem::{Problem, Result},
     },
     store::{Address, Database, Login, parse_uri, processes},

@@ -20,13 +20,12 @@ use kube::{ResourceExt, runtime::controller::Action};
 use super::{
     cache::{is_deleting, namespace_of},
     context::Context,
-    names,
     problem::{Problem, Result, Severity},
     roster::Connected,
-    status::{Ready, Reported},
+    status::Ready,
 };
 use crate::{
-    api::{ByteSize, Shard, ShardRole, ShardStatus, TenantSpec},
+    api::{ByteSize, Reported, Shard, ShardRole, ShardStatus, TenantSpec, names},
     routing::Whereabouts,
     store::{HOME, deliveries, disk, install, ownership, processes, publications, queries, requirements, rules},
 };

@@ -7,11 +7,10 @@ use k8s_openapi::api::{
 use kube::ResourceExt;
 
 use crate::{
-    api::{DeletionPolicy, Shard},
+    api::{DeletionPolicy, Shard, names},
     operator::{
         cache::{is_deleting, is_just_deleted, namespace_of},
         context::Context,
-        names,
         problem::{Problem, Result},
     },
     store::{

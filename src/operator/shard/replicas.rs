@@ -7,8 +7,8 @@ use kube::ResourceExt;
 
 use super::{rollout, workload::Workload};
 use crate::{
-    api::{ReadReplicas, Shard},
-    operator::{cache::namespace_of, context::Context, names, problem::Result},
+    api::{ReadReplicas, Shard, names},
+    operator::{cache::namespace_of, context::Context, problem::Result},
     store::{Address, queries},
 };
 

@@ -5,12 +5,11 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use crate::{
-    api::Shard,
+    api::{Shard, names},
     operator::{
         cache::namespace_of,
         children::Children,
         context::Context,
-        names,
         problem::{Problem, Result},
     },
 };

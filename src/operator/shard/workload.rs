@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::rollout;
 use crate::{
-    api::{ByteSize, Managed},
-    operator::{Options, children::verbatim, names, pods},
+    api::{ByteSize, Managed, names},
+    operator::{Options, children::verbatim, pods},
     store::Address,
 };
 

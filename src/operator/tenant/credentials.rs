@@ -3,12 +3,11 @@
 use kube::ResourceExt;
 
 use crate::{
-    api::Tenant,
+    api::{SecretData, Tenant, names},
     operator::{
         cache::namespace_of,
-        children::{SecretData, generate},
+        children::generate,
         context::Context,
-        names,
         problem::{Problem, Result},
     },
     store::{Address, Login, logins, ownership::Ownership},

@@ -12,13 +12,12 @@ use self::credentials::Credentials;
 use super::{
     cache::{is_deleting, namespace_of},
     context::Context,
-    names,
     problem::{Problem, Result, Severity},
     roster::waiting_for,
-    status::{Ready, Reported},
+    status::Ready,
 };
 use crate::{
-    api::{Limits, Tenant, TenantStatus},
+    api::{Limits, Reported, Tenant, TenantStatus, names},
     routing::Whereabouts,
     store::{
         accounts::{self, Account},

@@ -6,16 +6,20 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 
 use crate::{
-    api::{DeletionPolicy, ErasureSpec, Tenant},
+    api::{DeletionPolicy, ErasureSpec, Tenant, names},
     operator::{
         cache::namespace_of,
         context::Context,
-        erasure, names,
+        erasure,
         problem::{Problem, Result},
         roster::waiting_for,
     },
     routing::Whereabouts,
-    store::{Database, accounts, archives, erasures, logins, ownership, ownership::Ownership, purge},
+    store::{
+        Database, accounts, archives, erasures, logins,
+        ownership::{self, Ownership},
+        purge,
+    },
 };
 
 /// A large erasure is done in turns this long, so that other Tenants are served in between.

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use sha2::{Digest, Sha256};
 
+/// Carries a token through the Kubernetes API's proxy, which keeps `Authorization` for itself.
+pub const TOKEN_HEADER: &str = "x-tenantry-token";
 pub const FINALIZER: &str = "tenantry.dev/finalizer";
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 /// On the pods that CloudNativePG runs for a shard.
