@@ -33,6 +33,14 @@ pub fn is_just_deleted(object: &impl Resource) -> bool {
         .is_some_and(|at| jiff::Timestamp::now().duration_since(at.0).as_secs() < 20)
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Change {
+    Created,
+    /// To its spec or its labels, or it is going or gone.
+    Major,
+    Minor,
+}
+
 pub struct Cache<K: Kind> {
     pub store: Store<K>,
     writer: Mutex<reflector::store::Writer<K>>,
@@ -78,9 +86,8 @@ impl<K: Kind> Cache<K> {
         futures::stream::iter(self.woken.lock().take()).flatten().boxed()
     }
 
-    /// Keeps the cache current, for ever. `changed` gets each object that came, changed or went,
-    /// and whether that was more than a change of its status.
-    pub async fn follow(&self, client: Client, scope: Option<&str>, selector: &str, changed: impl Fn(&K, bool)) {
+    /// Keeps the cache current, for ever. `changed` gets each object that came, changed or went.
+    pub async fn follow(&self, client: Client, scope: Option<&str>, selector: &str, changed: impl Fn(&K, Change)) {
         let api: Api<DeserializeGuard<K>> =
             scope.map_or_else(|| Api::all(client.clone()), |namespace| Api::namespaced(client.clone(), namespace));
         let mut events = watcher::watcher(api, watcher::Config::default().labels(selector)).default_backoff().boxed();
@@ -93,7 +100,7 @@ impl<K: Kind> Cache<K> {
         }
     }
 
-    fn apply(&self, event: &Event<K>, changed: impl Fn(&K, bool)) {
+    fn apply(&self, event: &Event<K>, changed: impl Fn(&K, Change)) {
         let intent =
             |object: &K| (object.uid(), object.meta().generation, is_deleting(object), object.meta().labels.clone());
         let before = match event {
@@ -103,9 +110,15 @@ impl<K: Kind> Cache<K> {
         };
         self.writer.lock().apply_watcher_event(event);
         match event {
-            Event::Apply(object) => changed(object, before.first().is_none_or(|old| intent(old) != intent(object))),
-            Event::Delete(object) => changed(object, true),
-            Event::InitDone => before.iter().chain(&self.store.state()).for_each(|object| changed(object, true)),
+            Event::Apply(object) => match before.first() {
+                None => changed(object, Change::Created),
+                Some(old) if intent(old) == intent(object) => changed(object, Change::Minor),
+                Some(_) => changed(object, Change::Major),
+            },
+            Event::Delete(object) => changed(object, Change::Major),
+            Event::InitDone => {
+                before.iter().chain(&self.store.state()).for_each(|object| changed(object, Change::Major))
+            }
             Event::Init | Event::InitApply(_) => {}
         }
     }

@@ -99,7 +99,7 @@ async fn reconcile_all(context: &Arc<Context>) -> anyhow::Result<()> {
     let (caches, any) = (&context.caches, Config::default);
     tokio::join!(
         control(context, &caches.shards, any(), shard::reconcile),
-        control(context, &caches.tenants, any().concurrency(8), tenant::reconcile),
+        control(context, &caches.tenants, any().concurrency(24), tenant::reconcile),
         control(context, &caches.pipelines, any(), pipeline::reconcile),
         control(context, &caches.migrations, any(), migration::reconcile),
         control(context, &caches.erasures, any(), erasure::reconcile),

@@ -52,9 +52,16 @@ impl Context {
         self.caches.shards.list(namespace).iter().map(|shard| view(shard)).collect()
     }
 
+    /// Placing locks every shard, so whoever gets to do it also places those that wait behind it.
+    /// Ok only says that it was tried.
     pub async fn place(&self, namespace: &str, tenant_id: &str, spec: &TenantSpec) -> Result<()> {
         let roster = self.roster(namespace);
+        let is_plain = spec.shard.is_none() && spec.placement != Placement::Dedicated;
+        roster.unplaced.lock().extend(is_plain.then(|| tenant_id.to_owned()));
         let _alone = roster.changing.lock().await;
+        if is_plain && !roster.unplaced.lock().remove(tenant_id) {
+            return Ok(());
+        }
         if let Some(shard) = self.missing_shards(namespace)?.first() {
             return Err(waiting_for(shard));
         }
@@ -69,11 +76,27 @@ impl Context {
         if let Some(shard) = self.caches.shards.list(namespace).iter().find(|shard| is_starting(shard)) {
             return Err(Problem::progress("Placing", format!("waiting for shard {} to start", shard.name_any())));
         }
-        let chosen = choose(&self.shard_views(namespace), spec)?;
-        ownership::place(&roster.databases(), &chosen, tenant_id).await?;
-        roster.require(&chosen)?.gauge.lock().holdings.active += u32::from(tenant_id != HOME);
+        let mut shards = self.shard_views(namespace);
+        let mut wishes = vec![(tenant_id.to_owned(), book(&mut shards, spec)?)];
+        for waiting in std::mem::take(&mut *roster.unplaced.lock()) {
+            wishes.extend(book(&mut shards, &TenantSpec::default()).ok().map(|shard| (waiting, shard)));
+        }
+        ownership::place(
+            &roster.databases(),
+            &wishes.iter().map(|(id, shard)| (id.as_str(), shard.as_str())).collect::<Vec<_>>(),
+        )
+        .await?;
+        for (id, shard) in &wishes {
+            roster.require(shard)?.gauge.lock().holdings.active += u32::from(id != HOME);
+        }
         Ok(())
     }
+}
+
+fn book(shards: &mut [ShardView], spec: &TenantSpec) -> Result<String> {
+    let chosen = choose(shards, spec)?;
+    shards.iter_mut().filter(|shard| shard.name == chosen).for_each(|shard| shard.tenants += 1);
+    Ok(chosen)
 }
 
 fn choose(shards: &[ShardView], spec: &TenantSpec) -> Result<String> {

@@ -61,6 +61,8 @@ pub struct Roster {
     /// The TenantMigrations that are being worked on.
     pub moving: Mutex<HashSet<String>>,
     pub sampled_at: Mutex<Option<Instant>>,
+    /// The ids of the tenants that wait for `changing`, and may go to any pool.
+    pub unplaced: Mutex<BTreeSet<String>>,
     /// Held to place a tenant, and to admit or retire a shard.
     pub changing: tokio::sync::Mutex<()>,
 }

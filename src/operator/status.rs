@@ -94,7 +94,9 @@ impl Context {
         let news = after.ready().filter(|ready| before.ready().is_none_or(|old| old.reason != ready.reason)).cloned();
         *K::conditions(&mut status) = after;
         self.write_status(object, &status).await?;
-        if let Some(ready) = news {
+        // A Tenant that is simply ready is no news, and thousands may come at once.
+        let is_routine = K::kind(&()) == "Tenant" && before.ready().is_none() && outcome.is_ok();
+        if let Some(ready) = news.filter(|_| !is_routine) {
             let is_fault = outcome.as_ref().is_err_and(|problem| problem.severity == Severity::Fault);
             self.announce(object, is_fault, &ready.reason, &ready.message).await;
         }

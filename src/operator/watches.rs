@@ -9,10 +9,10 @@ use kube::{
 };
 
 use super::{
-    cache::{Cache, namespace_of},
+    cache::{Cache, Change, namespace_of},
     context::Context,
 };
-use crate::api::{Kind, Tenant, names};
+use crate::api::{Kind, Reported, Tenant, names};
 
 impl Context {
     /// Runs every watch. It never returns.
@@ -81,10 +81,14 @@ impl Context {
         Ok(self.caches.deployments.store.wait_until_ready().await?)
     }
 
-    async fn follow_own<K: Kind>(&self, cache: &Cache<K>, spec_changed: impl Fn(&str, &K)) {
-        let changed = |object: &K, is_spec: bool| {
-            cache.wake(namespace_of(object), &object.name_any());
-            if is_spec {
+    async fn follow_own<K: Reported>(&self, cache: &Cache<K>, spec_changed: impl Fn(&str, &K)) {
+        let changed = |object: &K, change: Change| {
+            // There are thousands of Tenants, and the operator's own writes to one that is well need no second look.
+            let is_well = || K::conditions(&mut object.status()).ready().is_none_or(|ready| ready.status == "True");
+            if change != Change::Minor || K::kind(&()) != "Tenant" || !is_well() {
+                cache.wake(namespace_of(object), &object.name_any());
+            }
+            if change != Change::Minor {
                 spec_changed(namespace_of(object), object);
             }
         };
@@ -111,9 +115,10 @@ impl Context {
     }
 
     async fn follow_children<K: Kind>(&self, cache: &Cache<K>) {
-        let changed = |child: &K, _| {
+        let changed = |child: &K, change: Change| {
             let (namespace, caches) = (namespace_of(child), &self.caches);
             match child.annotations().get(names::MADE_FOR).and_then(|owner| owner.split_once('/')) {
+                Some(("Tenant", _)) if change == Change::Created => {}
                 Some(("Tenant", name)) => caches.tenants.wake(namespace, name),
                 Some(("Shard", name)) => caches.shards.wake(namespace, name),
                 Some(("IngestPipeline", name)) => caches.pipelines.wake(namespace, name),

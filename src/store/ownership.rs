@@ -107,31 +107,34 @@ pub(super) async fn lock_shard(tx: &Transaction<'_>) -> Result<()> {
     Ok(tx.batch_execute("SELECT FROM tenantry.shard FOR NO KEY UPDATE").await?)
 }
 
-/// Gives a tenant that no shard knows to `chosen`. `fleet` is every shard, in the order of their
-/// names. All are locked meanwhile, so two operators can't each pick one.
-pub async fn place(fleet: &[Database], chosen: &str, tenant_id: &str) -> Result<()> {
-    let mut sessions = Vec::new();
-    for database in fleet {
-        sessions.push(database.session().await?);
-    }
-    let mut locks = Vec::new();
+/// Gives each tenant that no shard knows to the shard beside it. `fleet` is every shard, in the order of their
+/// names. All are locked meanwhile, so two operators can't each pick one. `Stale` if some tenant was known.
+pub async fn place(fleet: &[Database], wishes: &[(&str, &str)]) -> Result<()> {
+    let mut sessions = futures::future::try_join_all(fleet.iter().map(Database::session)).await?;
+    let (mut locks, mut known, ids) =
+        (Vec::new(), Vec::<String>::new(), wishes.iter().map(|(id, _)| *id).collect::<Vec<_>>());
     for session in &mut sessions {
         let tx = session.transaction().await?;
         tx.batch_execute("LOCK TABLE tenantry.members IN SHARE ROW EXCLUSIVE MODE").await?;
-        let known = tx.query_opt("SELECT FROM tenantry.ownership WHERE tenant_id = $1", &[&tenant_id]).await?;
-        Error::unless(known.is_none())?;
+        let statement =
+            tx.prepare_cached("SELECT tenant_id FROM tenantry.ownership WHERE tenant_id = ANY ($1)").await?;
+        known.extend(tx.query(&statement, &[&ids]).await?.iter().map(|row| row.get::<_, String>(0)));
         locks.push(tx);
     }
-    let tx = locks.swap_remove(fleet.iter().position(|database| database.shard == chosen).ok_or(Error::Stale)?);
-    lock_shard(&tx).await?;
-    super::tables::restore_indexes(&tx).await?;
-    tx.execute(
-        "WITH fence AS (INSERT INTO tenantry.fences (tenant_id) VALUES ($1) ON CONFLICT DO NOTHING)
-         INSERT INTO tenantry.ownership (tenant_id, owner) SELECT $1, name FROM tenantry.shard",
-        &[&tenant_id],
-    )
-    .await?;
-    Ok(tx.commit().await?)
+    let mut placed = 0;
+    for (tx, database) in locks.into_iter().zip(fleet) {
+        let is_ours = |(id, shard): &&(&str, &str)| *shard == database.shard && !known.iter().any(|known| known == id);
+        let ids: Vec<_> = wishes.iter().filter(is_ours).map(|(id, _)| *id).collect();
+        if !ids.is_empty() {
+            lock_shard(&tx).await?;
+            super::tables::restore_indexes(&tx).await?;
+            let insert = "WITH fence AS (INSERT INTO tenantry.fences (tenant_id) SELECT unnest($1::text[]) ON CONFLICT DO NOTHING)
+                INSERT INTO tenantry.ownership (tenant_id, owner) SELECT unnest($1::text[]), name FROM tenantry.shard";
+            placed += tx.execute(&tx.prepare_cached(insert).await?, &[&ids]).await?;
+            tx.commit().await?;
+        }
+    }
+    Error::unless(placed == wishes.len() as u64)
 }
 
 /// Removes the note that the tenant went elsewhere, unless a move is still cleaning up after it.

@@ -78,7 +78,8 @@ async fn two_operators_cannot_place_one_tenant_twice() {
     let (lab, mut placed) = (Lab::start(2).await, 0);
     let fleet = lab.databases();
     for id in (0..20).map(|n| format!("t{n}")) {
-        let (first, second) = tokio::join!(ownership::place(&fleet, "a", &id), ownership::place(&fleet, "b", &id));
+        let [on_a, on_b] = ["a", "b"].map(|shard| [(id.as_str(), shard)]);
+        let (first, second) = tokio::join!(ownership::place(&fleet, &on_a), ownership::place(&fleet, &on_b));
         placed += [first, second].iter().flatten().count();
     }
     assert_eq!(placed, 20);
@@ -122,7 +123,7 @@ async fn forgetting_a_shard_keeps_what_is_left_of_its_tenants_and_frees_the_othe
         [lab[0].sql("SELECT count(*) FROM events").await, lab[0].leftovers().await, lab[1].leftovers().await],
         ["5", "", ""]
     );
-    ownership::place(survivors, "a", "twice-moved").await.unwrap();
+    ownership::place(survivors, &[("twice-moved", "a")]).await.unwrap();
 }
 
 #[tokio::test]

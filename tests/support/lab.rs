@@ -142,7 +142,7 @@ impl Lab {
             members::write(&database.session().await.unwrap(), &all).await.unwrap();
         }
         std::fs::write(lab.folder.path().join("shards.json"), serde_json::to_vec(&all.0).unwrap()).unwrap();
-        ownership::place(&lab.databases(), "a", HOME).await.unwrap();
+        ownership::place(&lab.databases(), &[(HOME, "a")]).await.unwrap();
         lab
     }
 
@@ -151,7 +151,7 @@ impl Lab {
     }
 
     pub async fn tenant(&self, id: &str, shard: usize) -> Tenant {
-        ownership::place(&self.databases(), NAMES[shard], id).await.unwrap();
+        ownership::place(&self.databases(), &[(id, NAMES[shard])]).await.unwrap();
         let key = ownership::get(&self[shard].database.session().await.unwrap(), id).await.unwrap().unwrap().key;
         let (token, login) =
             (format!("token-{key}"), Login { user: logins::role_name(&key), password: format!("password-{key}") });

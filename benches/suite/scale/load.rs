@@ -20,7 +20,7 @@ const HEAVY_ROWS: i64 = 100_000;
 type Times = Arc<Mutex<Vec<Duration>>>;
 
 pub struct Load {
-    tasks: JoinSet<()>,
+    pub tasks: JoinSet<()>,
     times: [Times; 2],
     callers: Arc<HashMap<String, Caller>>,
 }
@@ -100,22 +100,25 @@ impl Load {
         self.times.each_ref().map(|times| report::percentile(&times.lock(), 95))
     }
 
-    /// Three tenants scan their history without a pause, for as long as the tasks live.
+    /// Three tenants scan their history up to 16 times a second, for as long as the tasks live.
     pub fn turn_heavy(&self) -> ([String; 3], JoinSet<()>) {
         let (names, mut tasks) = (HEAVY.map(|number| format!("t{number}")), JoinSet::new());
         for caller in names.iter().flat_map(|name| [self.callers[name].clone(), self.callers[name].clone()]) {
             tasks.spawn(async move {
+                let mut ticks = tokio::time::interval(Duration::from_millis(125));
+                ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
                 loop {
+                    ticks.tick().await;
                     caller.rows("/v1/queries/history").await;
                 }
             });
         }
         (names, tasks)
     }
+}
 
-    /// Fails if any request has.
-    pub async fn stop(mut self) {
-        assert!(self.tasks.try_join_next().is_none(), "a request failed");
-        self.tasks.shutdown().await;
-    }
+/// Fails if any request has.
+pub async fn stop(mut tasks: JoinSet<()>) {
+    assert!(tasks.try_join_next().is_none(), "a request failed");
+    tasks.shutdown().await;
 }

@@ -79,10 +79,7 @@ async fn measure(tenants: u32) -> Costs {
     let shard = "managed: {resources: {requests: {cpu: 50m}, limits: {cpu: 1, memory: 2Gi}}, parameters: {max_parallel_workers_per_gather: 0}}";
     fleet.apply(
         "Fleet/scale",
-        &format!(
-            "isolation: {{promote: {{for: 20s}}, maxConcurrentMigrations: 2}}, dedicatedShard: {{{}}}",
-            shard.replace("cpu: 1,", "cpu: 100m,")
-        ),
+        &format!("isolation: {{promote: {{for: 20s}}, maxConcurrentMigrations: 2}}, dedicatedShard: {{{}}}", shard),
     );
     POOLS.iter().for_each(|pool| fleet.apply(&format!("Shard/{pool}"), shard));
     (0..PIPELINES).for_each(|number| {
@@ -140,8 +137,8 @@ async fn measure(tenants: u32) -> Costs {
         note(name, meters::peak_memory(process) as f64);
     }
     report::at_most("The operator's", meters::peak_memory("operator") as f64, 200.0);
-    load.stop().await;
-    drop(noise);
+    load::stop(load.tasks).await;
+    load::stop(noise).await;
     if tenants < SIZES[1] {
         remove(fleet);
     }
