@@ -55,7 +55,7 @@ pub async fn run() {
     }
     // Upkeep has no other work, as if the day weren't over yet and the assets had always been there.
     lab[0].sql(&format!("SELECT tenantry.ensure_partition(name, {START}, NULL, 0) FROM tenantry.tables; UPDATE tenantry.partitions SET sorted_bytes = 1e12")).await;
-    let _upkeep = Upkeep::start(lab, &[]);
+    let _upkeep = Upkeep::resting(lab, &Default::default(), "10s");
     let filled = "SELECT count(*) FROM tenantry.deliveries WHERE last > 1e18";
     until("the assets are backfilled", async || lab[0].sql(filled).await == (dataset::TENANTS - 1).to_string()).await;
     let is_idle = async || {

@@ -7,6 +7,7 @@ use cel::{Program, Value};
 use super::{
     Event, Logic, Mark, Marks, Rule, condition,
     event::{Field, Scalar},
+    index::Index,
     shortcut::{Answer, Shortcut},
 };
 use crate::{api::ColumnType, schema::Table, value::expression::untyped};
@@ -31,6 +32,7 @@ pub struct Matcher {
     /// The fields that the shortcuts read.
     fields: Vec<Field>,
     stages: Vec<Stage>,
+    index: Index,
 }
 
 #[derive(Clone)]
@@ -75,6 +77,9 @@ impl Matcher {
                 matcher.stages.push(Stage { is_second: true, ..stage });
             }
         }
+        for (place, stage) in matcher.stages.iter().enumerate() {
+            matcher.index.add(place, stage.condition.as_ref().map(|(shortcut, _)| shortcut));
+        }
         Ok(matcher)
     }
 
@@ -112,7 +117,7 @@ impl Matcher {
         for event in tuples.map(|tuple| Event::new(&self.layout, tuple)) {
             scalars.clear();
             scalars.extend(self.fields.iter().map(|field| event.scalar(field)));
-            if scan.test(&event, &scalars) {
+            if scan.test(&event, &scalars, &self.index) {
                 scan.events.push(event);
             }
         }
@@ -121,10 +126,11 @@ impl Matcher {
 }
 
 impl<'a> Scan<'a> {
-    fn test(&mut self, event: &Event<'_>, scalars: &[Scalar<'_>]) -> bool {
+    fn test(&mut self, event: &Event<'_>, scalars: &[Scalar<'_>], index: &Index) -> bool {
         let (variable, tenant, mut is_matched) =
             (LazyCell::new(|| Value::from(event.variable())), event.tenant(), false);
-        for (stage, events) in self.stages.iter().zip(&mut self.matches) {
+        for place in index.candidates(scalars) {
+            let (stage, events) = (&self.stages[place], &mut self.matches[place]);
             let answer = stage.condition.as_ref().map_or(Answer::Yes, |(shortcut, _)| shortcut.answer(scalars));
             if matches!(answer, Answer::No | Answer::Null)
                 || stage.rule.tenants.as_ref().is_some_and(|all| !all.contains(tenant))

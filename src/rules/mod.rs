@@ -9,6 +9,7 @@ mod check;
 mod condition;
 mod event;
 mod group;
+mod index;
 mod logic;
 mod mark;
 mod matcher;

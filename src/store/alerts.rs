@@ -1,19 +1,11 @@
 //! Stored alerts and their notices: reading them, and keeping them bounded.
 
-use super::{Database, Result, Session, Transaction, erasures, judging, ownership::OWNED};
+use super::{Result, Session, Transaction, erasures, judging, ownership::OWNED};
 use crate::api::ErasureSpec;
 
 const KEPT_FOR: &str = "interval '30 days'";
 const MOST_GROUPS: i64 = 100_000;
 const BATCH_ROWS: i64 = 10_000;
-
-/// The queues are mostly empty when a plan is made, and that plan must be good for a flood too.
-pub async fn session(database: &Database) -> Result<Session> {
-    let db = database.session().await?;
-    db.batch_execute("SET enable_seqscan = off; SET enable_bitmapscan = off; SET plan_cache_mode = force_generic_plan")
-        .await?;
-    Ok(db)
-}
 
 pub async fn count_firing(db: &Session, rule: &str) -> Result<i64> {
     let sql = format!("SELECT count(*) FROM tenantry.alerts a WHERE resolved_at IS NULL AND rule = $1 AND {OWNED}");

@@ -42,6 +42,28 @@ pub struct Database {
 impl Database {
     /// Connects only when a session is first needed.
     pub fn new(shard: &str, address: Address, login: Login, application: &str, most_sessions: usize) -> Result<Self> {
+        Self::open(shard, address, login, (application, &[]), most_sessions)
+    }
+
+    /// Sessions of its own, for queues: those are mostly empty when a plan is made, which must be good for a flood too.
+    pub fn for_queues(&self, application: &str) -> Result<Self> {
+        let settings = ["enable_seqscan=off", "enable_bitmapscan=off", "plan_cache_mode=force_generic_plan"];
+        Self::open(
+            &self.shard,
+            self.address.clone(),
+            self.login.clone(),
+            (application, &settings),
+            self.pool.status().max_size,
+        )
+    }
+
+    fn open(
+        shard: &str,
+        address: Address,
+        login: Login,
+        (application, settings): (&str, &[&str]),
+        most_sessions: usize,
+    ) -> Result<Self> {
         let mut config: Config = address.uri(&login).parse()?;
         let sslmode = match address.sslmode {
             SslMode::Disable => config::SslMode::Disable,
@@ -51,7 +73,7 @@ impl Database {
         config
             .ssl_mode(sslmode)
             .application_name(application)
-            .options(SETTINGS.iter().map(|setting| format!("-c {setting} ")).collect::<String>())
+            .options(SETTINGS.iter().chain(settings).map(|setting| format!("-c {setting} ")).collect::<String>())
             .keepalives_idle(Duration::from_secs(5))
             .keepalives_interval(Duration::from_secs(2))
             .tcp_user_timeout(Duration::from_secs(15));

@@ -52,9 +52,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let mut registry = Registry::default();
     let metrics = Metrics::new(&mut registry);
     telemetry::serve(options.telemetry, registry, || true).await?;
-    // With sessions of its own, which the long transactions of the other work never use up.
-    let alerts_router = options.seeds.router(|roles| roles.upkeep, "alerts".into()).await?;
-    tokio::spawn(alerts::run(alerts_router, options.seeds.password.clone(), metrics.clone()));
+    tokio::spawn(alerts::run(router.clone(), options.seeds.password.clone(), metrics.clone()));
     tokio::spawn(measure(router.clone(), metrics.clone()));
     let troubles = Arc::new(Mutex::new(Troubles::new()));
     tokio::spawn(report(router.clone(), plan.pipelines.keys().cloned().collect(), troubles.clone()));

@@ -23,10 +23,14 @@ impl Upkeep {
     }
 
     pub fn with_plan(lab: &Lab, plan: &Plan) -> Self {
+        Self::resting(lab, plan, "100ms")
+    }
+
+    pub fn resting(lab: &Lab, plan: &Plan, rest: &str) -> Self {
         let (host, mut command) = (own_address(), Command::new(env!("CARGO_BIN_EXE_tenantry")));
         let file = lab.folder.path().join(format!("plan-{host}"));
         std::fs::write(&file, serde_json::to_vec(plan).unwrap()).unwrap();
-        command.args(["upkeep", "--password", PASSWORD, "--rest", "100ms", "--telemetry", &format!("{host}:19090")]);
+        command.args(["upkeep", "--password", PASSWORD, "--rest", rest, "--telemetry", &format!("{host}:19090")]);
         command.arg("--shards").arg(lab.folder.path().join("shards.json")).arg("--plan").arg(file);
         Self(Server(command.stdout(log()).spawn().unwrap()))
     }

@@ -59,8 +59,12 @@ impl Lane {
                 }
                 // While the receiver is failing, a few notices are enough to find out that it is back.
                 let mut most = if rest > SHORTEST_REST { AT_ONCE as i64 } else { MOST_IN_A_ROUND };
-                while self.deliver(sender, most).await? {
-                    (rest, most) = (SHORTEST_REST, MOST_IN_A_ROUND);
+                while let count @ 1.. = self.deliver(sender, most).await? {
+                    rest = SHORTEST_REST;
+                    if count < most {
+                        break;
+                    }
+                    most = MOST_IN_A_ROUND;
                 }
                 Ok(())
             };
@@ -72,9 +76,9 @@ impl Lane {
         }
     }
 
-    /// False if nothing was due. An error if nothing got through.
-    async fn deliver(&self, sender: &Sender, most: i64) -> anyhow::Result<bool> {
-        let postings = outbox::next(&alerts::session(&self.database).await?, &self.name, most).await?;
+    /// Returns how many were due. An error if nothing got through.
+    async fn deliver(&self, sender: &Sender, most: i64) -> anyhow::Result<i64> {
+        let postings = outbox::next(&self.database.session().await?, &self.name, most).await?;
         let (mut outcomes, mut failure) = (Vec::new(), None);
         for some in postings.chunks(AT_ONCE) {
             let sent =
@@ -97,14 +101,14 @@ impl Lane {
             Some(error) => self.complain(&format!("{error:#}")).await,
             None => {}
         }
-        Ok(!postings.is_empty())
+        Ok(postings.len() as i64)
     }
 
     /// A fence is waited out. What stays unrecorded, as when its tenant has moved, is sent again.
     async fn settle(&self, mut outcomes: Vec<(&Posting, bool)>) -> anyhow::Result<()> {
         let started = Instant::now();
         while !outcomes.is_empty() && started.elapsed() < fence::LONGEST_HOLD {
-            let recorded = outbox::settle(&mut alerts::session(&self.database).await?, &self.name, &outcomes).await?;
+            let recorded = outbox::settle(&mut self.database.session().await?, &self.name, &outcomes).await?;
             outcomes.retain(|(posting, _)| !recorded.contains(&posting.tenant_id));
             if !outcomes.is_empty() {
                 tokio::time::sleep(Duration::from_millis(50)).await;
@@ -117,8 +121,7 @@ impl Lane {
     async fn remind(&self, sender: &Sender) -> anyhow::Result<()> {
         let mut after = String::new();
         loop {
-            let page =
-                alerts::firing(&alerts::session(&self.database).await?, Rule::name_in(&self.name), &after).await?;
+            let page = alerts::firing(&self.database.session().await?, Rule::name_in(&self.name), &after).await?;
             let Some((last, _)) = page.last() else { return Ok(()) };
             after = last.clone();
             stream::iter(page)
@@ -132,9 +135,6 @@ impl Lane {
         tracing::warn!(receiver = self.name, error = cause, "can't deliver an alert");
         let trouble = format!("{}: {cause:.500}", self.name.rsplit('/').next().unwrap_or_default());
         let subject = reports::receivers_of(Rule::name_in(&self.name));
-        _ = async {
-            reports::send(&alerts::session(&self.database).await?, &self.name, &subject, Some(&trouble)).await
-        }
-        .await;
+        _ = async { reports::send(&self.database.session().await?, &self.name, &subject, Some(&trouble)).await }.await;
     }
 }

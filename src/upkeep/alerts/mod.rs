@@ -44,16 +44,23 @@ pub async fn run(router: Arc<Router>, secret: String, metrics: Metrics) {
         tasks.retain(|known, task: &mut AbortOnDropHandle<()>| {
             !task.is_finished() && shards.iter().any(|shard| key(shard) == *known)
         });
-        for database in shards {
-            tasks.entry(key(&database)).or_insert_with(|| {
-                let (rules, lanes, after, revision, tidied_at, taken) = Default::default();
-                let (secret, metrics) = (secret.clone(), metrics.clone());
-                AbortOnDropHandle::new(tokio::spawn(
-                    Watch { database, secret, metrics, revision, rules, lanes, after, tidied_at, taken }.run(),
-                ))
-            });
+        let unwatched: Vec<_> = shards.iter().filter(|shard| !tasks.contains_key(&key(shard))).collect();
+        for database in unwatched.into_iter().filter_map(|shard| shard.for_queues("alerts").ok()) {
+            let (name, (rules, lanes, after, revision, tidied_at, taken)) = (key(&database), Default::default());
+            let watch = Watch {
+                database,
+                secret: secret.clone(),
+                metrics: metrics.clone(),
+                revision,
+                rules,
+                lanes,
+                after,
+                tidied_at,
+                taken,
+            };
+            tasks.insert(name, AbortOnDropHandle::new(tokio::spawn(watch.run())));
         }
-        tokio::time::sleep(POLL).await;
+        tokio::time::sleep(POLL_WITHOUT_RULES).await;
     }
 }
 
@@ -94,7 +101,7 @@ impl Watch {
 
     /// True if there may be more to do at once.
     async fn turn(&mut self) -> Result<bool> {
-        let mut db = alerts::session(&self.database).await?;
+        let mut db = self.database.session().await?;
         self.follow_rules(&db).await?;
         let turn = judge::turn(&mut db, &self.secret, &self.after, &self.rules, self.revision).await?;
         self.metrics.notices.inc_by(turn.notices as u64);
@@ -109,6 +116,7 @@ impl Watch {
         }
         if self.tidied_at.is_none_or(|at| at.elapsed() > TIDY_INTERVAL) {
             self.tidied_at = Some(Instant::now());
+            self.database.shrink();
             if alerts::prune(&mut db, &self.secret, &receivers).await? {
                 self.tidied_at = None;
             }
