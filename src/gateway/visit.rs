@@ -93,6 +93,7 @@ impl Gateway {
                 }
                 Some(Route::Unknown) => return Err(Refusal::unauthorized("the token's tenant doesn't exist")),
                 Some(Route::Wait) if started.elapsed() < PATIENCE => tokio::time::sleep(started.elapsed() / 8).await,
+                Some(route) if route.is_down() && started.elapsed() < PATIENCE && self.router.recheck().await => {}
                 _ => return Err(Refusal::shard_down()),
             }
         }

@@ -4,7 +4,6 @@ use std::{borrow::Cow, collections::HashMap, ops::Range, sync::Arc, time::Durati
 
 use bytes::{Bytes, BytesMut};
 use jiff::Timestamp;
-use serde::Serialize;
 
 use crate::store::HOME;
 
@@ -19,6 +18,8 @@ pub struct Origin {
     /// Its name in the ledger, if it may be delivered again. Each tenant's events must then be stored in order.
     pub stream: Option<String>,
     pub remembered_for: Option<Duration>,
+    /// Its right to write ends with its Tenant.
+    pub has_tenant_token: bool,
 }
 
 /// An event as it came, and its place in its origin.
@@ -190,12 +191,13 @@ impl Batch {
 }
 
 /// What became of some events. Each is counted once.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Tally {
     pub accepted: u64,
     pub duplicates: u64,
     pub dead_lettered: u64,
+    /// Dropped, because the Tenant whose token they came with was deleted.
+    pub unauthorized: u64,
 }
 
 impl std::ops::AddAssign for Tally {
@@ -203,5 +205,6 @@ impl std::ops::AddAssign for Tally {
         self.accepted += other.accepted;
         self.duplicates += other.duplicates;
         self.dead_lettered += other.dead_lettered;
+        self.unauthorized += other.unauthorized;
     }
 }

@@ -90,7 +90,11 @@ impl Courier {
         } else if self.router.every_shard_takes_events() {
             return Ok(());
         }
-        self.routes(parcels).await.iter().try_for_each(|route| match route {
+        let mut routes = self.routes(parcels).await;
+        if routes.iter().any(Route::is_down) && self.router.recheck().await {
+            routes = self.routes(parcels).await;
+        }
+        routes.iter().try_for_each(|route| match route {
             Route::Down(shard) => Err(Unavailable::shard(shard)),
             Route::To(link) => link.refusal().map_or(Ok(()), |refusal| Err(Unavailable::new(refusal))),
             _ => Ok(()),
@@ -122,7 +126,7 @@ impl Courier {
 
     /// Tries each parcel once.
     pub async fn attempt(&self, parcels: Vec<Parcel>, tally: &mut Tally) -> Attempt {
-        let ((by_shard, mut left, mut obstacle), mut is_in_doubt) = (self.sort_out(parcels).await, false);
+        let ((by_shard, mut left, mut obstacle), mut is_in_doubt) = (self.sort_out(parcels, tally).await, false);
         for receipt in join_all(by_shard.into_iter().map(async |(writer, parcels)| writer.write(parcels).await)).await {
             *tally += receipt.tally;
             self.debts.lock().extend(receipt.debts.into_iter().map(|(tenant, debt)| (tenant, Instant::now() + debt)));
@@ -177,7 +181,11 @@ impl Courier {
     }
 
     /// The parcels for each shard, those that must wait, and what stands in their way.
-    async fn sort_out(&self, parcels: Vec<Parcel>) -> (Vec<Shipment>, Vec<Parcel>, Option<Unavailable>) {
+    async fn sort_out(
+        &self,
+        parcels: Vec<Parcel>,
+        tally: &mut Tally,
+    ) -> (Vec<Shipment>, Vec<Parcel>, Option<Unavailable>) {
         let (mut by_shard, mut left, mut obstacle) = (Vec::<Shipment>::new(), Vec::new(), None);
         for (route, parcel) in self.routes(&parcels).await.into_iter().zip(parcels) {
             match route {
@@ -189,6 +197,8 @@ impl Courier {
                     Some((_, parcels)) => parcels.push(parcel),
                     None => by_shard.push((self.writer(&link), vec![parcel])),
                 },
+                // A dead letter would be replayed to the next Tenant with this id.
+                Route::Unknown if parcel.origin.has_tenant_token => tally.unauthorized += parcel.events() as u64,
                 Route::Unknown if parcel.tenant != HOME => left.push(parcel.disowned()),
                 Route::Wait | Route::Unknown => left.push(parcel),
                 Route::Down(shard) => {

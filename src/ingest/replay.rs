@@ -91,7 +91,12 @@ fn decode(pipeline: &Pipeline, letter: &Letter) -> Option<Vec<Parcel>> {
         if letter.tenant_id == HOME { letter.claimed_tenant.as_deref() } else { Some(letter.tenant_id.as_str()) };
     let stream = Some(format!("{}/replay/{}", pipeline.name, letter.id));
     let label = format!("{}, replay ", letter.position);
-    let mut batch = Batch::new(Arc::new(Origin { label, stream, remembered_for: Some(REPLAYS_ARE_REMEMBERED) }));
+    let mut batch = Batch::new(Arc::new(Origin {
+        label,
+        stream,
+        remembered_for: Some(REPLAYS_ARE_REMEMBERED),
+        ..Origin::default()
+    }));
     let intake = Intake { decoder: &pipeline.decoder, sender, now: Timestamp::now() };
     Events::of_message(letter.body.clone().into(), 1).fill(&intake, &mut batch, usize::MAX).ok()?;
     batch.parcels.iter().any(|parcel| !parcel.rows.is_empty()).then_some(batch.parcels)

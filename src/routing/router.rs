@@ -22,6 +22,7 @@ const POLL_TIMEOUT: Duration = Duration::from_secs(10);
 /// A replaced token works for this long at most. A deleted Tenant is refused at once, by its shard.
 const TOKENS_LAST: Duration = Duration::from_secs(1);
 const STRAGGLERS: Duration = Duration::from_millis(20);
+const RECHECK_TIMEOUT: Duration = Duration::from_secs(1);
 const SESSIONS_PER_SHARD: usize = 8;
 
 /// One shard, and whether it answered when last asked.
@@ -54,6 +55,12 @@ pub enum Route {
     Unknown,
 }
 
+impl Route {
+    pub fn is_down(&self) -> bool {
+        matches!(self, Self::Down(_)) || matches!(self, Self::To(link) if !link.is_up())
+    }
+}
+
 pub struct Router {
     role: fn(Roles) -> String,
     password: String,
@@ -63,6 +70,7 @@ pub struct Router {
     links: RwLock<BTreeMap<String, Arc<Link>>>,
     owners: RwLock<HashMap<String, Arc<Link>>>,
     tokens: RwLock<HashMap<Vec<u8>, (String, Instant)>>,
+    rechecking: tokio::sync::Mutex<()>,
 }
 
 impl Router {
@@ -76,6 +84,7 @@ impl Router {
             links: RwLock::default(),
             owners: RwLock::default(),
             tokens: RwLock::default(),
+            rechecking: tokio::sync::Mutex::default(),
         })
     }
 
@@ -129,6 +138,25 @@ impl Router {
         routes
     }
 
+    /// Tries the shards that are down before a request is refused, since one may be back since the last poll, perhaps
+    /// at a new address. Only one request at a time waits for that. True if it is worth routing again.
+    pub async fn recheck(self: &Arc<Self>) -> bool {
+        let Ok(_alone) = self.rechecking.try_lock() else { return false };
+        let recheck = async {
+            if self.refresh().await {
+                return true;
+            }
+            let down: Vec<_> = self.links.read().values().filter(|link| !link.is_up()).cloned().collect();
+            let revive = async |link: Arc<Link>| {
+                let answers = poll(&link.database).await.is_ok();
+                link.up.fetch_or(answers, Ordering::Relaxed);
+                answers
+            };
+            join_all(down.into_iter().map(revive)).await.contains(&true)
+        };
+        tokio::time::timeout(RECHECK_TIMEOUT, recheck).await.unwrap_or(false)
+    }
+
     /// Drops a cached route that its shard refused.
     pub fn forget(&self, tenant_id: &str) {
         self.owners.write().remove(tenant_id);
@@ -141,6 +169,7 @@ impl Router {
         }
         let found = match self.find_token(token_hash).await {
             Ok(None) if self.refresh().await => self.find_token(token_hash).await,
+            Err(_) if self.recheck().await => self.find_token(token_hash).await,
             found => found,
         };
         self.tokens

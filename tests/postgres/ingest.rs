@@ -166,13 +166,12 @@ async fn a_tenants_token_writes_for_that_tenant_alone() {
     for token in ["", "wrong"] {
         assert!(worker.with_token(token).try_post(events("acme", 0..1)).await.unwrap_err().starts_with("401"));
     }
+    // The worker has just seen the token, and still remembers it.
+    assert_eq!(as_globex.post("").await, [0, 0, 0]);
     globex.account.active = false;
     lab.save(&globex, 0).await;
-    until("the token is refused", async || {
-        as_globex.try_post(events("globex", 0..1)).await.is_err_and(|e| e.starts_with("401"))
-    })
-    .await;
-    assert_eq!(lab[0].sql("SELECT count(*) FROM events").await, "2");
+    assert!(as_globex.try_post(events("globex", 0..1)).await.unwrap_err().starts_with("401"));
+    assert_eq!(lab[0].sql("SELECT count(*), (SELECT count(*) FROM tenantry.dead_letters) FROM events").await, "2|1");
 }
 
 #[tokio::test]
@@ -203,7 +202,7 @@ async fn a_shard_that_is_down_holds_up_only_requests_that_need_it() {
     assert_eq!(worker.post(events("acme", 0..1)).await, [1, 0, 0]);
     assert_eq!(lab[0].sql("SELECT count(*) FROM events").await, "1");
     lab.shards[1].server.resume().await;
-    until("the shard is used again", async || worker.try_post(events("globex", 0..1)).await.is_ok()).await;
+    assert_eq!(worker.post(events("globex", 0..1)).await, [1, 0, 0], "the worker doesn't wait for its next poll");
 }
 
 #[tokio::test]

@@ -70,7 +70,8 @@ async fn take_in(endpoint: Arc<Endpoint>, request: Request) -> Result<(Tally, u6
     share.grow(batch_bytes)?;
     pipeline.metrics.bytes.inc_by(body.len() as u64);
 
-    let origin = Arc::new(origin(&pipeline.name, &head.headers, &body));
+    let origin =
+        Arc::new(Origin { has_tenant_token: sender.is_some(), ..origin(&pipeline.name, &head.headers, &body) });
     let intake = Intake { decoder: &pipeline.decoder, sender: sender.as_deref(), now: Timestamp::now() };
     let unreadable = |error: std::io::Error| Refusal::Unreadable(error.to_string());
     let open = || {
@@ -95,6 +96,9 @@ async fn take_in(endpoint: Arc<Endpoint>, request: Request) -> Result<(Tally, u6
     let (mut tally, mut filtered) = (Tally::default(), 0);
     loop {
         courier.deliver(batch.parcels, &mut tally).await?;
+        if tally.unauthorized > 0 {
+            return Err(Refusal::Unauthorized);
+        }
         pipeline.metrics.decoded(batch.notes);
         filtered += batch.notes.filtered;
         if !events.may_have_more() {
@@ -112,7 +116,7 @@ fn origin(pipeline: &str, headers: &HeaderMap, body: &Bytes) -> Origin {
         .or(firehose::request_id(headers).map(Vec::from));
     let hash = key.map(|key| Sha256::new().chain_update(Sha256::digest(key)).chain_update(body).finalize());
     let stream = hash.map(|hash| format!("{pipeline}/http/{}", hex::encode(&hash[..16])));
-    Origin { label: "event ".into(), stream, remembered_for: Some(KEYS_ARE_REMEMBERED) }
+    Origin { label: "event ".into(), stream, remembered_for: Some(KEYS_ARE_REMEMBERED), ..Origin::default() }
 }
 
 fn is_csv(headers: &HeaderMap) -> bool {

@@ -129,7 +129,7 @@ impl Reader<'_> {
                 client::topic_id(self.consumer, topic)?
             ));
             let origin =
-                Origin { label: format!("{topic}, partition {partition}, offset "), stream, remembered_for: None };
+                Origin { label: format!("{topic}, partition {partition}, offset "), stream, ..Origin::default() };
             lanes.insert(partition, Lane::new(origin, offset));
         }
         let Some(lane) = lanes.get_mut(&partition) else { return Ok(0) };

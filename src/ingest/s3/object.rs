@@ -47,8 +47,9 @@ pub async fn read(
         _ = noted.set(error.to_string());
         io::Error::other(error)
     });
-    let origin =
-        |label: String| Arc::new(Origin { label, stream: Some(stream.into()), remembered_for: Some(REMEMBERED) });
+    let origin = |label: String| {
+        Arc::new(Origin { label, stream: Some(stream.into()), remembered_for: Some(REMEMBERED), ..Origin::default() })
+    };
     let (reader, events_origin, (batches, mut decoded)) =
         (SyncIoBridge::new(StreamReader::new(download)), origin(format!("{key}, event ")), mpsc::channel(1));
     let is_csv = [".csv", ".tsv"].iter().any(|ending| key.to_lowercase().contains(ending));
@@ -79,6 +80,7 @@ pub async fn read(
         label: format!("{key}, fault "),
         stream: Some(format!("{stream}/fault")),
         remembered_for: Some(REMEMBERED),
+        ..Origin::default()
     };
     let (mut batch, fault) =
         (Batch::new(Arc::new(whole)), Fault::new("unreadable_object", error.to_string().replace('\0', "")));
