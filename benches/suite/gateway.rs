@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     dataset::{self, COLUMNS},
-    fleet::Fleet,
+    fleet::{Fleet, run as command},
     report,
     support::{
         gateway::Caller,
@@ -88,26 +88,41 @@ pub async fn run() {
         [quiet, noisy, isolated].map(report::time).join(", "),
     );
     report::at_most("After / quiet", isolated.div_duration_f64(quiet), 1.5);
+    confine_dedicated_shard();
+    let confined = p95().await;
+    report::figure("The same with the dedicated shard kept to one core", report::time(confined));
+    report::at_most("That / quiet", confined.div_duration_f64(quiet), 1.5);
     drop((writes, noise));
     fleet.kubectl(&format!("delete namespace {}", fleet.namespace));
 }
 
-fn shard(cpu: &str) -> String {
+/// A CPU limit holds only on average over 100 ms, so three scans still take both cores in bursts.
+fn confine_dedicated_shard() {
+    let is_dedicated = |id: &&str| {
+        std::fs::read_to_string(format!("/proc/{id}/root/etc/hostname"))
+            .is_ok_and(|name| name.starts_with("dedicated-"))
+    };
+    let servers = command("pgrep", &["-x", "postgres"], "").unwrap();
+    let confined = servers.lines().filter(is_dedicated).filter(|id| command("taskset", &["-cp", "0", id], "").is_ok());
+    assert!(confined.count() > 3);
+}
+
+fn shard(request: &str, limit: &str) -> String {
     format!(
-        "managed: {{resources: {{requests: {{cpu: 100m}}, limits: {{cpu: {cpu}, memory: 4Gi}}}}, parameters: {{max_parallel_workers_per_gather: 0, max_wal_size: 4GB}}, storage: {{size: 40Gi}}}}"
+        "managed: {{resources: {{requests: {{cpu: {request}}}, limits: {{cpu: {limit}, memory: 4Gi}}}}, parameters: {{max_parallel_workers_per_gather: 0, max_wal_size: 4GB}}, storage: {{size: 40Gi}}}}"
     )
 }
 
 fn policy(mode: &str) -> String {
     format!(
         "isolation: {{mode: {mode}, sampleInterval: 2s, promote: {{for: 12s}}}}, dedicatedShard: {{{}}}",
-        shard("500m")
+        shard("100m", "500m")
     )
 }
 
 async fn set_up() -> Fleet {
     let fleet = Fleet::empty("bench").await;
-    fleet.apply("Shard/pool", &shard("1"));
+    fleet.apply("Shard/pool", &shard("1", "1"));
     fleet.apply("IngestPipeline/findings", COLUMNS);
     NEIGHBOURS.chain([0]).for_each(|tenant| fleet.apply(&format!("Tenant/t{tenant}"), ""));
     fleet.all_ready().await;

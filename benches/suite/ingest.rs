@@ -49,6 +49,11 @@ pub async fn run() {
     };
     let derived = [derive("few_keys", "port").await, derive("many_keys", "host").await];
     bench.send(&plain, 1).await;
+    report::figure("Bytes on disk for each row", bench.bytes_of("findings").await / ROWS);
+    report::figure(
+        "The worker's processor time for each, µs",
+        format!("{:.1}", plain.processor_time().as_secs_f64() * 1e6 / ROWS as f64),
+    );
     bench.psql(r"\copy (SELECT * FROM findings ORDER BY time) TO rows.bin (FORMAT binary)");
     let mut times = [const { Vec::new() }; 6];
     for _ in 0..ROUNDS {
@@ -104,7 +109,13 @@ impl Bench {
         self.lab[0].sql(&format!("TRUNCATE {tables}; CHECKPOINT")).await;
     }
 
-    fn psql(&self, command: &str) -> Duration {
+    /// With its indexes.
+    pub async fn bytes_of(&self, table: &str) -> usize {
+        let sql = format!("SELECT sum(pg_total_relation_size(relid)) FROM pg_partition_tree('{table}')");
+        self.lab[0].sql(&sql).await.parse().unwrap()
+    }
+
+    pub fn psql(&self, command: &str) -> Duration {
         let (mut psql, started) = (Command::new(tools().join("postgres/bin/psql")), Instant::now());
         assert!(
             psql.args([&self.lab[0].server.uri(), "-qc", command])

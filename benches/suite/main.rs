@@ -5,6 +5,7 @@
 
 mod alerts;
 mod dataset;
+mod documents;
 #[path = "../../tests/cluster/fleet.rs"]
 pub mod fleet;
 mod gateway;
@@ -32,6 +33,9 @@ async fn main() {
     }
     if is_wanted("ingest") {
         ingest::run().await;
+    }
+    if is_wanted("documents") {
+        documents::run().await;
     }
     if is_wanted("alerts") {
         alerts::run().await;

@@ -45,7 +45,10 @@ impl From<store::Error> for Refusal {
             Some((&SqlState::QUERY_CANCELED, _)) => Self::unavailable("the query passed the tenant's statementTimeout"),
             Some((&SqlState::UNDEFINED_TABLE, _)) => Self::not_found("there is no such pipeline or table"),
             Some((_, "22")) => Self::bad_request(format!("the query can't run with these values: {error}")),
-            None | Some((_, "08" | "40" | "53" | "55" | "57")) => Self::shard_down(),
+            None | Some((_, "08" | "40" | "53" | "55" | "57")) => {
+                tracing::warn!(%error, "a shard is not available");
+                Self::shard_down()
+            }
             Some(_) => {
                 tracing::warn!(%error, "a query failed");
                 Self(StatusCode::INTERNAL_SERVER_ERROR, "the query failed; the gateway's log says why".into())

@@ -58,28 +58,32 @@ pub async fn put(
         (scram_sha_256(password.as_bytes()), second_password.map(|second| scram_sha_256(second.as_bytes())));
     let tx = db.transaction().await?;
     fence::enter(&tx, tenant_id).await?;
-    let written = tx.execute(
-        "INSERT INTO tenantry.accounts AS a VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $12, $13, $14)
+    let sql = "INSERT INTO tenantry.accounts AS a VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $12, $13, $14)
          ON CONFLICT (tenant_id) DO UPDATE SET holder = $2, active = $3, suspended = $4, token_hash = $5, password_hash = $6,
             verifier = CASE WHEN a.password_hash = $6 THEN a.verifier ELSE $7 END, connections = $8, timeout_ms = $9, ingest_rate = $10,
             second_token_hash = $12, second_password_hash = $13, second_verifier = CASE WHEN a.second_password_hash = $13 THEN a.second_verifier ELSE $14 END
-         WHERE a.holder IS NOT DISTINCT FROM $11",
-        &[
-            &tenant_id,
-            &account.holder,
-            &account.active,
-            &account.suspended,
-            &account.token_hash,
-            &account.password_hash,
-            &verifier,
-            &account.connections,
-            &(account.timeout.as_millis() as i64),
-            &account.ingest_rate,
-            &seen_holder,
-&account.second_token_hash, &account.second_password_hash, &second_verifier,
-        ],
-    )
-    .await?;
+         WHERE a.holder IS NOT DISTINCT FROM $11";
+    let written = tx
+        .execute(
+            &tx.prepare_cached(sql).await?,
+            &[
+                &tenant_id,
+                &account.holder,
+                &account.active,
+                &account.suspended,
+                &account.token_hash,
+                &account.password_hash,
+                &verifier,
+                &account.connections,
+                &(account.timeout.as_millis() as i64),
+                &account.ingest_rate,
+                &seen_holder,
+                &account.second_token_hash,
+                &account.second_password_hash,
+                &second_verifier,
+            ],
+        )
+        .await?;
     Error::unless(written == 1)?;
     Ok(tx.commit().await?)
 }

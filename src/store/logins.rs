@@ -75,7 +75,7 @@ async fn note_applied(tx: &Transaction<'_>, key: &str, settings: &str) -> Result
 }
 
 pub(super) async fn create_role(tx: &Transaction<'_>, role: &str, attributes: &str) -> Result<()> {
-    if tx.query_opt("SELECT FROM pg_roles WHERE rolname = $1", &[&role]).await?.is_none() {
+    if tx.query_opt(&tx.prepare_cached("SELECT FROM pg_roles WHERE rolname = $1").await?, &[&role]).await?.is_none() {
         tx.batch_execute(&format!("CREATE ROLE {role} {attributes}")).await?;
     }
     Ok(())

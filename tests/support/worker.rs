@@ -155,6 +155,13 @@ impl Worker {
         series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
     }
 
+    pub fn processor_time(&self) -> std::time::Duration {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap();
+        // User and system time, in hundredths of a second.
+        let ticks: u64 = stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum();
+        std::time::Duration::from_millis(10 * ticks)
+    }
+
     pub fn peak_memory_mebibytes(&self) -> u64 {
         super::peak_memory_mebibytes(self.id())
     }

@@ -50,8 +50,8 @@ pub fn connect(puller: &Arc<Puller>, source: &KafkaSource, namespace: &str) -> a
         ("partition.assignment.strategy", "cooperative-sticky"),
         ("session.timeout.ms", "15000"),
         ("auto.commit.interval.ms", "1000"),
-        ("queued.max.messages.kbytes", "16384"),
-        ("fetch.max.bytes", "8388608"),
+        ("queued.max.messages.kbytes", "8192"),
+        ("fetch.max.bytes", "4194304"),
         ("fetch.queue.backoff.ms", "10"),
         ("topic.metadata.refresh.interval.ms", "30000"),
     ];
