@@ -81,8 +81,9 @@ pub async fn run() {
     report::figure("The same with a latest row for most events", rate(many_keys));
     report::at_least("That / plain HTTP", http.div_duration_f64(many_keys), 0.5);
     report::at_most("The worker's peak memory, MiB", plain.peak_memory_mebibytes() as f64, 256.0);
-    bench.light_load(&plain).await;
+    // Or autovacuum would be at work on the last round's rows.
     bench.empty().await;
+    bench.light_load(&plain).await;
     bench.send(&plain, 10).await;
     report::at_most("The same after ten times the volume, MiB", plain.peak_memory_mebibytes() as f64, 256.0);
     drop((plain, keyed, derived));

@@ -147,7 +147,7 @@ impl Work<'_> {
         if entries.is_empty() {
             return Ok(());
         } else if care == Care::Plain || !self.table.has_id {
-            writes::copy(self.db, self.table, tuples).await?;
+            writes::store(self.db, self.table, tuples).await?;
             stored.extend(entries);
             return Ok(());
         }

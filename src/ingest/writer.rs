@@ -34,6 +34,9 @@ const LANES: usize = 2;
 /// A smaller one isn't worth a second commit.
 const FEWEST_EVENTS_TO_SPLIT: usize = 500;
 
+/// A session is kept this long for the next commit, since taking one from the pool costs a round trip.
+const LONGEST_HOLD: Duration = Duration::from_millis(50);
+
 /// How long the shard is asked about a commit whose answer was lost.
 const LONGEST_INQUIRY: Duration = Duration::from_secs(30);
 
@@ -85,9 +88,8 @@ impl Writer {
         let lanes = std::array::from_fn(|_| {
             let (jobs, queue) = mpsc::unbounded_channel();
             let commit = CommitId { writer: hex::encode(rand::random::<[u8; 12]>()), sequence: 0 };
-            tokio::spawn(
-                Committer { shard: shard.clone(), commit, care: Care::Plain, rulebook: Rulebook::default() }.run(queue),
-            );
+            let (shard, rulebook) = (shard.clone(), Rulebook::default());
+            tokio::spawn(Committer { shard, commit, care: Care::Plain, rulebook, held: None }.run(queue));
             jobs
         });
         Self { shard, lanes }
@@ -164,12 +166,13 @@ struct Committer {
     commit: CommitId,
     care: Care,
     rulebook: Rulebook,
+    held: Option<Session>,
 }
 
 impl Committer {
     async fn run(mut self, mut queue: mpsc::UnboundedReceiver<Job>) {
         let events = |job: &Job| job.parcels.iter().map(Parcel::events).sum::<usize>();
-        while let Some(first) = queue.recv().await {
+        while let Some(first) = self.next(&mut queue).await {
             let (mut size, mut jobs) = (events(&first), vec![first]);
             while size < MOST_EVENTS_IN_A_COMMIT
                 && let Ok(job) = queue.try_recv()
@@ -190,9 +193,20 @@ impl Committer {
         }
     }
 
+    async fn next(&mut self, queue: &mut mpsc::UnboundedReceiver<Job>) -> Option<Job> {
+        if let Ok(job) = tokio::time::timeout(LONGEST_HOLD, queue.recv()).await {
+            return job;
+        }
+        self.held = None;
+        queue.recv().await
+    }
+
     async fn store(&mut self, parcels: &[&Parcel]) -> Result<Outcome, Setback> {
         let failed = |error: Error| Setback::Failed(error.to_string());
-        let db = self.shard.link.database.session().await.map_err(failed)?;
+        let db = match self.held.take() {
+            Some(db) => db,
+            None => self.shard.link.database.session().await.map_err(failed)?,
+        };
         let outcome = match self.prepare(&db, parcels).await {
             Ok(outcome) => outcome,
             Err(error) => {
@@ -207,10 +221,9 @@ impl Committer {
         self.care = if saw_duplicates { Care::Duplicates } else { Care::Plain };
         if let Err(error) = writes::execute(&db, Control::Commit).await {
             drop(Session::take(db));
-            if !self.inquire().await? {
-                return Err(failed(error));
-            }
+            return if self.inquire().await? { Ok(outcome) } else { Err(failed(error)) };
         }
+        self.held = Some(db);
         Ok(outcome)
     }
 

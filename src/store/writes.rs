@@ -5,7 +5,10 @@ use std::{collections::HashSet, pin::pin, time::Duration};
 use bytes::{BufMut, Bytes, BytesMut};
 use futures::SinkExt;
 use jiff::Timestamp;
-use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
+use tokio_postgres::{
+    Row,
+    types::{IsNull, ToSql, Type, to_sql_checked},
+};
 
 use super::{Error, Result, Session, tables};
 use crate::{
@@ -15,6 +18,8 @@ use crate::{
 
 const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 const COPY_CHUNK_BYTES: usize = 64 * 1024;
+/// Fewer are quicker by INSERT, which takes one round trip to COPY's two.
+const FEWEST_ROWS_TO_COPY: usize = 8;
 
 /// What the shard says of a tenant that it doesn't simply admit.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -88,7 +93,10 @@ pub async fn was_committed(db: &Session, commit: &CommitId) -> Result<bool> {
 }
 
 /// Stores tuples in COPY's binary form, with the columns of `Table::all_columns`.
-pub async fn copy<'a>(db: &Session, table: &Table, tuples: impl Iterator<Item = &'a [u8]>) -> Result<()> {
+pub async fn store<'a>(db: &Session, table: &Table, tuples: impl ExactSizeIterator<Item = &'a [u8]>) -> Result<()> {
+    if tuples.len() < FEWEST_ROWS_TO_COPY {
+        return insert(db, table, tuples, "").await.map(drop);
+    }
     let sql = format!("COPY {} ({}) FROM STDIN (FORMAT binary)", tables::qualified(table), tables::column_list(table));
     let mut sink = pin!(db.copy_in::<_, Bytes>(&db.prepare_cached(&sql).await?).await?);
     let mut chunk = BytesMut::from(COPY_HEADER);
@@ -107,12 +115,22 @@ pub async fn copy<'a>(db: &Session, table: &Table, tuples: impl Iterator<Item = 
 /// What makes an event the same as another: tenant, time and id.
 pub type EventKey = (String, Timestamp, Option<String>);
 
-/// As `copy`, but skips tuples whose key is stored already. Returns the keys that were new.
+/// As `store`, but skips tuples whose key is stored already. Returns the keys that were new.
 pub async fn insert_new<'a>(
     db: &Session,
     table: &Table,
     tuples: impl Iterator<Item = &'a [u8]>,
 ) -> Result<HashSet<EventKey>> {
+    let rows = insert(db, table, tuples, "ON CONFLICT DO NOTHING RETURNING tenant_id, time, id").await?;
+    Ok(rows.iter().map(|row| (row.get(0), row.get(1), row.get(2))).collect())
+}
+
+async fn insert<'a>(
+    db: &Session,
+    table: &Table,
+    tuples: impl Iterator<Item = &'a [u8]>,
+    ending: &str,
+) -> Result<Vec<Row>> {
     let columns = table.all_columns();
     let mut arrays = vec![Vec::new(); columns.len()];
     for tuple in tuples {
@@ -121,14 +139,13 @@ pub async fn insert_new<'a>(
     let unnested: Vec<_> =
         columns.iter().zip(1..).map(|((_, kind), n)| format!("${n}::{}[]", sql_type(*kind))).collect();
     let sql = format!(
-        "INSERT INTO {} ({}) SELECT * FROM unnest({}) ON CONFLICT DO NOTHING RETURNING tenant_id, time, id",
+        "INSERT INTO {} ({}) SELECT * FROM unnest({}) {ending}",
         tables::qualified(table),
         tables::column_list(table),
         unnested.join(", ")
     );
     let parameters: Vec<_> = arrays.iter().map(|array| array as &(dyn ToSql + Sync)).collect();
-    let rows = db.query(&db.prepare_cached(&sql).await?, &parameters).await?;
-    Ok(rows.iter().map(|row| (row.get(0), row.get(1), row.get(2))).collect())
+    Ok(db.query(&db.prepare_cached(&sql).await?, &parameters).await?)
 }
 
 /// A value that is in PostgreSQL's binary form already.
