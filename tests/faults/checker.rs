@@ -18,6 +18,9 @@ pub async fn check(lab: &Lab, traffic: &Traffic) {
     lab.assert_clean().await;
     for shard in &lab.shards {
         until("no seal is left", async || shard.sql("SELECT count(*) FROM tenantry.touched").await == "0").await;
+        // Upkeep's scratch table comes and goes, so it can't be searched with the others.
+        let copies = "SELECT count(*) FROM pg_class WHERE relname = 'sorted-copy'";
+        until("no sorted copy is left", async || shard.sql(copies).await == "0").await;
     }
     for ledger in &traffic.ledgers {
         let (tenant, mut owners) = (&ledger.tenant, 0);
@@ -93,7 +96,7 @@ async fn rows_of(shard: &Shard, tenant: &str) -> String {
     let every_table = format!(
         "SELECT string_agg(format('(SELECT %1$L FROM %1$s WHERE tenant_id = %2$L LIMIT 1)', oid::regclass, '{tenant}'), ' UNION ALL ')
          FROM pg_class JOIN pg_attribute ON attrelid = oid AND attname = 'tenant_id'
-         WHERE relkind IN ('r', 'p') AND NOT relispartition AND relname NOT IN ('ownership', 'fences', 'departures')"
+         WHERE relkind IN ('r', 'p') AND NOT relispartition AND relname NOT IN ('ownership', 'fences', 'departures', 'sorted-copy')"
     );
     shard.sql(&shard.sql(&every_table).await).await
 }
