@@ -88,23 +88,30 @@ pub async fn run() {
         [quiet, noisy, isolated].map(report::time).join(", "),
     );
     report::at_most("After / quiet", isolated.div_duration_f64(quiet), 1.5);
-    confine_dedicated_shard();
+    separate_cores();
     let confined = p95().await;
-    report::figure("The same with the dedicated shard kept to one core", report::time(confined));
+    let cores = command("getconf", &["_NPROCESSORS_ONLN"], "").unwrap().trim().parse::<u32>().unwrap();
+    assert!(confine(&std::process::id().to_string(), &format!("0-{}", cores - 1)));
+    report::figure("The same with the dedicated shard on a core of its own", report::time(confined));
     report::at_most("That / quiet", confined.div_duration_f64(quiet), 1.5);
     drop((writes, noise));
     fleet.kubectl(&format!("delete namespace {}", fleet.namespace));
 }
 
-/// A CPU limit holds only on average over 100 ms, so three scans still take both cores in bursts.
-fn confine_dedicated_shard() {
-    let is_dedicated = |id: &&str| {
-        std::fs::read_to_string(format!("/proc/{id}/root/etc/hostname"))
-            .is_ok_and(|name| name.starts_with("dedicated-"))
-    };
-    let servers = command("pgrep", &["-x", "postgres"], "").unwrap();
-    let confined = servers.lines().filter(is_dedicated).filter(|id| command("taskset", &["-cp", "0", id], "").is_ok());
-    assert!(confined.count() > 3);
+/// As on a node of its own: the dedicated shard gets one core, and the pool, the gateway and this client the other.
+fn separate_cores() {
+    for (pod, core) in [("dedicated-", "0"), ("pool-db-", "1"), ("bench-gateway-", "1")] {
+        let is_in_pod = |id: &&str| {
+            std::fs::read_to_string(format!("/proc/{id}/root/etc/hostname")).is_ok_and(|name| name.starts_with(pod))
+        };
+        let processes = command("pgrep", &["-x", "postgres|tenantry"], "").unwrap();
+        assert!(processes.lines().filter(is_in_pod).filter(|id| confine(id, core)).count() > 0, "{pod}");
+    }
+    assert!(confine(&std::process::id().to_string(), "1"));
+}
+
+fn confine(process: &str, cores: &str) -> bool {
+    command("taskset", &["--all-tasks", "--cpu-list", "--pid", cores, process], "").is_ok()
 }
 
 fn shard(request: &str, limit: &str) -> String {

@@ -3,6 +3,7 @@
 mod locate;
 mod router;
 mod seeds;
+mod tokens;
 
 pub use locate::{Whereabouts, locate};
 pub use router::{Link, Route, Router};

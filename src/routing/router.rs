@@ -7,21 +7,18 @@ use std::{
         Arc, Weak,
         atomic::{AtomicBool, Ordering},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
+use futures::future::join_all;
 use parking_lot::RwLock;
 use tracing::{info, warn};
 
-use super::{Whereabouts, locate};
-use crate::store::{Address, Database, Error, HOME, Login, Result, Roles, disk, members, members::Members, ownership};
+use super::{Whereabouts, locate, tokens::Tokens};
+use crate::store::{Address, Database, Error, HOME, Login, Result, Roles, disk, members, members::Members};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const POLL_TIMEOUT: Duration = Duration::from_secs(10);
-/// A replaced token works for this long at most. A deleted Tenant is refused at once, by its shard.
-const TOKENS_LAST: Duration = Duration::from_secs(1);
-const STRAGGLERS: Duration = Duration::from_millis(20);
 const RECHECK_TIMEOUT: Duration = Duration::from_secs(1);
 const SESSIONS_PER_SHARD: usize = 8;
 
@@ -69,7 +66,7 @@ pub struct Router {
     members: RwLock<Members>,
     links: RwLock<BTreeMap<String, Arc<Link>>>,
     owners: RwLock<HashMap<String, Arc<Link>>>,
-    tokens: RwLock<HashMap<Vec<u8>, (String, Instant)>>,
+    pub(super) tokens: Tokens,
     rechecking: tokio::sync::Mutex<()>,
 }
 
@@ -157,57 +154,17 @@ impl Router {
         tokio::time::timeout(RECHECK_TIMEOUT, recheck).await.unwrap_or(false)
     }
 
+    pub(super) fn cached_owner(&self, tenant_id: &str) -> Option<Arc<Link>> {
+        self.owners.read().get(tenant_id).cloned()
+    }
+
     /// Drops a cached route that its shard refused.
     pub fn forget(&self, tenant_id: &str) {
         self.owners.write().remove(tenant_id);
     }
 
-    /// The tenant that has this token. An error names a shard that might have known it.
-    pub async fn authenticate(self: &Arc<Self>, token_hash: &[u8]) -> Result<Option<String>, String> {
-        if let Some((tenant, _)) = self.tokens.read().get(token_hash).filter(|(_, seen)| seen.elapsed() < TOKENS_LAST) {
-            return Ok(Some(tenant.clone()));
-        }
-        let found = match self.find_token(token_hash).await {
-            Ok(None) if self.refresh().await => self.find_token(token_hash).await,
-            Err(_) if self.recheck().await => self.find_token(token_hash).await,
-            found => found,
-        };
-        self.tokens
-            .write()
-            .extend(found.iter().flatten().map(|tenant| (token_hash.to_vec(), (tenant.clone(), Instant::now()))));
-        found
-    }
-
     pub fn replicas(&self, shard: &str) -> Vec<Address> {
         self.members.read().get(shard).map(|member| member.replicas.clone()).unwrap_or_default()
-    }
-
-    async fn find_token(&self, token_hash: &[u8]) -> Result<Option<String>, String> {
-        let (shards, mut missing) = self.shards();
-        let ask = async |shard: &Database| {
-            (shard.shard.clone(), async { ownership::by_token(&shard.session().await?, token_hash).await }.await)
-        };
-        let (mut answers, mut found) = (FuturesUnordered::new(), Vec::new());
-        for shard in &shards {
-            answers.push(ask(shard));
-        }
-        // Once the tenant is found, another shard that hangs mustn't hold it up.
-        while let Ok(Some((shard, answer))) =
-            tokio::time::timeout(if found.is_empty() { Duration::MAX } else { STRAGGLERS }, answers.next()).await
-        {
-            match answer {
-                Ok(tenants) => found.extend(tenants),
-                Err(_) => missing.push(shard),
-            }
-        }
-        found.sort();
-        found.dedup();
-        match found.as_slice() {
-            [only] => Ok(Some(only.clone())),
-            [] => missing.pop().map_or(Ok(None), Err),
-            // Two tenants with one token would write as each other, so it works for neither.
-            _ => Ok(None),
-        }
     }
 
     async fn look_up(&self, tenant_ids: &[&str], routes: &mut [Route], needs_it: impl Fn(&Route) -> bool) {
@@ -243,7 +200,7 @@ impl Router {
     }
 
     /// Reads the list of shards now. True if it changed.
-    async fn refresh(self: &Arc<Self>) -> bool {
+    pub(super) async fn refresh(self: &Arc<Self>) -> bool {
         let before = self.members.read().clone();
         for news in join_all(self.shards().0.iter().map(poll)).await.into_iter().flatten() {
             self.learn(news);

@@ -60,8 +60,13 @@ async fn every_type_is_stored_exactly() {
         ("inet", r#""::1""#, "::1"),
         ("json", r#"[18446744073709551615, "x"]"#, r#"[18446744073709551615, "x"]"#),
     ] {
-        assert_eq!(worker.post(with_fields(&[&format!("\"{column}\":{json}")])).await, [1, 0, 0], "{json}");
-        assert_eq!(lab[0].sql(&format!("SET TimeZone = UTC; DELETE FROM events RETURNING \"{column}\"")).await, stored);
+        // One row goes by INSERT, and many by COPY.
+        for rows in [1, 20] {
+            let body = with_fields(&[&format!("\"{column}\":{json}")]).repeat(rows);
+            assert_eq!(worker.post(body).await, [rows as u64, 0, 0], "{json}");
+            let taken = lab[0].sql(&format!("SET TimeZone = UTC; DELETE FROM events RETURNING \"{column}\"")).await;
+            assert_eq!(taken, vec![stored; rows].join("\n"));
+        }
     }
 }
 
@@ -148,6 +153,21 @@ async fn an_id_is_stored_once_however_many_workers_get_it() {
         "without an id nothing is a duplicate"
     );
     assert_eq!(lab[0].sql("SELECT count(*), count(DISTINCT id) FROM events").await, "292|290");
+}
+
+#[tokio::test]
+async fn a_token_in_use_stops_working_while_a_tenant_of_another_shard_has_it_too() {
+    let lab = Lab::start(2).await;
+    let (acme, mut globex) = (lab.tenant("acme", 0).await, lab.tenant("globex", 1).await);
+    let worker = lab.worker("events", SPEC).await;
+    let as_acme = worker.with_token(&acme.token);
+    assert_eq!(as_acme.post(events("acme", 0..1)).await, [1, 0, 0]);
+    let own_hash = std::mem::replace(&mut globex.account.token_hash, acme.account.token_hash.clone());
+    lab.save(&globex, 1).await;
+    until("it is refused", async || as_acme.try_post("").await.is_err_and(|error| error.starts_with("401"))).await;
+    globex.account.token_hash = own_hash;
+    lab.save(&globex, 1).await;
+    assert_eq!(as_acme.post(events("acme", 1..2)).await, [1, 0, 0]);
 }
 
 #[tokio::test]
