@@ -100,12 +100,12 @@ pub async fn run() {
 
 /// As on a node of its own: the dedicated shard gets one core, and the pool, the gateway and this client the other.
 fn separate_cores() {
-    for (pod, core) in [("dedicated-", "0"), ("pool-db-", "1"), ("bench-gateway-", "1")] {
+    let processes = command("pgrep", &["-x", "postgres|tenantry"], "").unwrap();
+    for (pod, core, fewest) in [("dedicated-", "0", 4), ("pool-db-", "1", 4), ("bench-gateway-", "1", 1)] {
         let is_in_pod = |id: &&str| {
             std::fs::read_to_string(format!("/proc/{id}/root/etc/hostname")).is_ok_and(|name| name.starts_with(pod))
         };
-        let processes = command("pgrep", &["-x", "postgres|tenantry"], "").unwrap();
-        assert!(processes.lines().filter(is_in_pod).filter(|id| confine(id, core)).count() > 0, "{pod}");
+        assert!(processes.lines().filter(is_in_pod).filter(|id| confine(id, core)).count() >= fewest, "{pod}");
     }
     assert!(confine(&std::process::id().to_string(), "1"));
 }
